@@ -1,0 +1,113 @@
+"""What the benchmarks measure on: data, two outside models, and DANN as a user would write it."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def mnist(folder, split):
+    """The `train` or `t10k` split, from the publisher's files in FOLDER/MNIST/raw."""
+    raw = Path(folder) / "MNIST" / "raw"
+    x = np.fromfile(raw / f"{split}-images-idx3-ubyte", np.uint8, offset=16)
+    y = np.fromfile(raw / f"{split}-labels-idx1-ubyte", np.uint8, offset=8)
+    return torch.tensor(x).view(-1, 1, 28, 28) / 255, torch.tensor(y).long()
+
+
+def cifar10_test(folder):
+    records = np.fromfile(Path(folder) / "cifar-10-batches-bin" / "test_batch.bin", np.uint8)
+    records = torch.tensor(records).view(-1, 3073)
+    return records[:, 1:].reshape(-1, 3, 32, 32) / 255, records[:, 0].long()
+
+
+def with_weights(model, path):
+    model.load_state_dict({name: torch.tensor(value) for name, value in np.load(path).items()})
+    return model.eval()
+
+
+class LeNet(nn.Module):
+    """The shape of advertorch's adversarially trained MNIST network."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv1 = nn.Conv2d(1, 32, 3, padding=1)
+        self.conv2 = nn.Conv2d(32, 64, 3, padding=1)
+        self.linear1 = nn.Linear(3136, 200)
+        self.linear2 = nn.Linear(200, 10)
+
+    def forward(self, x):
+        x = F.max_pool2d(F.relu(self.conv1(x)), 2)
+        x = F.max_pool2d(F.relu(self.conv2(x)), 2)
+        return self.linear2(F.relu(self.linear1(x.view(len(x), -1))))
+
+
+class Block(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.padding = (outputs - inputs) // 2
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, outputs // inputs, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(outputs)
+
+    def forward(self, x):
+        out = self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x)))))
+        if self.padding:
+            x = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.padding, self.padding))
+        return F.relu(out + x)
+
+
+class ResNet20(nn.Module):
+    """The shape of akamaster's CIFAR-10 network, with its input normalisation inside."""
+
+    def __init__(self):
+        super().__init__()
+        for name, values in ("mean", [0.485, 0.456, 0.406]), ("std", [0.229, 0.224, 0.225]):
+            self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
+        self.conv1 = nn.Conv2d(3, 16, 3, 1, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(16)
+        self.layer1, self.layer2, self.layer3 = (
+            nn.Sequential(Block(inputs, width), Block(width, width), Block(width, width))
+            for inputs, width in [(16, 16), (16, 32), (32, 64)]
+        )
+        self.linear = nn.Linear(64, 10)
+
+    def forward(self, x):
+        x = F.relu(self.bn1(self.conv1((x - self.mean) / self.std)))
+        return self.linear(self.layer3(self.layer2(self.layer1(x))).mean((2, 3)))
+
+
+def plain_dann(model, x, source, steps=1000, batch=64):
+    """DANN on MNIST in plain float32 PyTorch. It offers an attacker nothing but its result."""
+    xs, ys = source
+    features = nn.Sequential(
+        *(nn.Conv2d(1, 16, 5), nn.BatchNorm2d(16), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(16, 32, 5), nn.BatchNorm2d(32), nn.MaxPool2d(2), nn.ReLU()),
+        nn.Flatten(),
+    ).to(memory_format=torch.channels_last)
+    head = nn.Sequential(nn.Linear(512, 100), nn.ReLU(), nn.Linear(100, 10))
+    critic = nn.Sequential(nn.Linear(512, 100), nn.ReLU(), nn.Linear(100, 2))
+    optimizer = torch.optim.Adam(nn.ModuleList([features, head, critic]).parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
+    domains = torch.arange(2).repeat_interleave(batch)
+    for step in range(steps):
+        weight = 0.3 * (2 / (1 + math.exp(-10 * step / steps)) - 1)
+        i, j = torch.randint(len(xs), (batch,)), torch.randint(len(x), (batch,))
+        both = torch.cat([features(xs[i]), features(x[j])])
+        flipped = (1 + weight) * both.detach() - weight * both
+        loss = F.cross_entropy(head(both[:batch]), ys[i]) + F.cross_entropy(
+            critic(flipped), domains
+        )
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+    for layer in features:
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        features(x)
+    return nn.Sequential(features, head).eval()

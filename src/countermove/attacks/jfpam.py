@@ -1,0 +1,49 @@
+"""The joint fixed point alternating method: Algorithm 2 of "Test-time adaptation and adversarial
+robustness", with the defense's own objective as the outer one, as in that paper's experiments."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from countermove.ascent import Objective, Reading, ascend
+from countermove.attacks.pgd import PGDBased
+from countermove.attacks.view import View
+from countermove.progress import track
+
+
+class JFPAM(PGDBased):
+    """For each minibatch, PGD raises the defense's objective and one optimiser step lowers it."""
+
+    method: ClassVar[str] = "jfpam"
+
+    steps: PositiveInt = 7
+    rounds: NonNegativeInt = 100  # The paper's k: passes over the batch
+    minibatch: PositiveInt = 128
+
+    def __call__(self, view: View) -> Tensor:
+        batch = self.against(view, view.base(self.surrogate))
+        count = -(-len(batch) // self.minibatch)
+        learner = view.learner(batch, max(self.rounds * count, 1))
+        for _ in track(range(self.rounds), "rounds"):
+            order = torch.randperm(len(batch), generator=view.generator).to(batch.device)
+            for rows in order.tensor_split(count):
+                objective, ball = _raising(view, learner.objective()), view.ball[rows]
+                batch[rows] = ascend(
+                    objective, ball, self.rule(view), batch[rows], self.steps, keep_best=False
+                )
+                learner.step(view.for_model(batch[rows]))
+        return batch
+
+
+def _raising(view: View, loss: Callable[[Tensor], Tensor]) -> Objective:
+    def read(points: Tensor, rows: Tensor) -> Reading:
+        points = points.detach().requires_grad_()
+        value = loss(view.for_model(points).clone())
+        (gradient,) = torch.autograd.grad(value, points)
+        view.log.gradients += len(rows)
+        return Reading(value.detach().expand(len(rows)), gradient.nan_to_num(0, 0, 0))
+
+    return read

@@ -1,0 +1,65 @@
+"""Run after run against one model, keeping each input's best point and sparing those won."""
+
+import torch
+from torch import Tensor
+
+from countermove.ascent import Rule, ascend
+from countermove.attacks.base import objective_on
+from countermove.attacks.goal import Loss
+from countermove.attacks.surrogate import Surrogate
+from countermove.attacks.view import View
+
+
+class Siege:
+    """`stop_early` leaves an input as soon as it falls. That is all a score on this model needs,
+    but such narrow wins transfer badly to any other."""
+
+    def __init__(
+        self, view: View, model: Surrogate, stop_early: bool, start: Tensor | None = None
+    ) -> None:
+        self.view, self.model = view, model
+        self.stop_early = stop_early and model.traits.static
+        self.best = (view.x if start is None else start).clone()
+        self.logits = model.logits(self.best, exact=True)  # At the start
+        self.margin = view.goal.margin(self.logits)
+        self._spare_the_won = self.stop_early
+
+    def standing(self, most: int | None = None) -> Tensor:
+        """The rows that need another run; with `most`, just those nearest to falling."""
+        rows = torch.arange(len(self.best), device=self.best.device)
+        if self.model.traits.coupled:
+            return rows
+        rows = rows[self.view.owned & ((self.margin <= 0) | (not self._spare_the_won))]
+        if most is None:
+            return rows
+        return rows[self.margin[rows].argsort(descending=True, stable=True)[:most]]
+
+    def run(
+        self,
+        loss: Loss,
+        rule: Rule,
+        steps: int,
+        rows: Tensor | None = None,
+        resume: bool = False,
+        exact: bool = False,
+    ) -> int:
+        """Ascend from a random point, or `resume` from the best. Returns how many rows fell."""
+        rows = self.standing() if rows is None else rows
+        if not len(rows):
+            return 0
+        ball = self.view.ball[rows]
+        objective = objective_on(self.view, self.model, loss, rows, self.stop_early, exact)
+        start = self.best[rows] if resume else ball.sample(self.view.generator)
+        return self.offer(rows, ascend(objective, ball, rule, start, steps))
+
+    def offer(self, rows: Tensor, points: Tensor) -> int:
+        """Keep those of `points` that beat their row's best. Returns how many rows fell."""
+        draws = [self.model.logits(points, exact=True) for _ in range(self.model.draws)]
+        margin, before = self.view.goal.margin(torch.stack(draws).mean(0), rows), self.margin[rows]
+        better = margin > before
+        if self.model.traits.coupled:  # Its rows can't be spliced
+            counted = self.view.goal.counted
+            better[:] = (margin > 0)[counted].sum() >= (before > 0)[counted].sum()
+        self.best[rows[better]], self.margin[rows[better]] = points[better], margin[better]
+        self._spare_the_won = True
+        return int((better & (margin > 0) & (before <= 0)).sum())

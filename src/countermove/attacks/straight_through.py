@@ -1,0 +1,64 @@
+"""Gradients for a predictor that hides its own (BPDA; Athalye, Carlini and Wagner, 2018)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from countermove.runtime.predictor import Predictor, logits_of
+
+_LAYERS = {torch.conv1d, torch.conv2d, torch.conv3d, F.linear}
+_SOFTMAXES = {F.softmax, torch.softmax, Tensor.softmax}
+_STAIRS = {getattr(o, n) for o in (torch, Tensor) for n in ("round", "floor", "ceil", "sign")}
+
+
+class _Bridge(TorchFunctionMode):
+    """Adds `zero`, which carries the gradient, to the input of the first layer that fits it."""
+
+    def __init__(self, zero: Tensor) -> None:
+        super().__init__()
+        self.zero = zero
+        self.first_weight: Tensor | None = None
+        self.softmax: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func in _LAYERS and len(args) > 1 and args[0].numel() == self.zero.numel():
+            if self.first_weight is None:
+                self.first_weight = args[1]
+            if args[1] is self.first_weight:
+                args = (args[0] + self.zero.reshape(args[0].shape), *args[1:])
+        output = func(*args, **(kwargs or {}))
+        if func in _SOFTMAXES and args:
+            self.softmax = args[0], output
+        elif func in _STAIRS and args and args[0].grad_fn is not None:
+            return output.detach() + (args[0] - args[0].detach())
+        return output
+
+
+def straight_through(predictor: Predictor) -> Predictor:
+    """The same predictions. For the gradient, all that precedes the first layer is the identity,
+    so is any rounding after it, and a final softmax is left out."""
+
+    def bridged(x: Tensor) -> Any:
+        with _Bridge(x - x.detach()) as bridge:
+            output = predictor(x.detach().clone())
+        if bridge.softmax is not None and bridge.softmax[1] is output:
+            return bridge.softmax[0]
+        return output
+
+    return bridged
+
+
+def guided(predictor: Predictor, guide: Predictor) -> Predictor:
+    """The logits of `predictor` with the gradient of `guide`."""
+
+    def combined(x: Tensor) -> Tensor:
+        borrowed = logits_of(guide, x)
+        return logits_of(predictor, x.detach()).detach() + (borrowed - borrowed.detach())
+
+    return combined

@@ -1,0 +1,115 @@
+"""A predictor in the attacker's hands: probed once, then run on the fast path."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+from countermove.attacks.goal import Loss
+from countermove.attacks.straight_through import guided, straight_through
+from countermove.runtime.fast import (
+    PROBE_ROWS,
+    Shortcuts,
+    choose_shortcuts,
+    chunk_rows,
+    input_gradient,
+    probe_loss,
+)
+from countermove.runtime.predictor import Predictor, logits_of
+from countermove.runtime.traits import Footprint, Traits, footprint_of
+
+_DRAWS = 8  # Gradients of a random predictor are averaged over this many passes
+_DEAD_SHARE = 0.1
+
+
+class Surrogate:
+    """`predictor` as met on the batch `x`, which is in the precision that it takes.
+
+    The probes run on first use, since many surrogates are never asked for a gradient.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        x: Tensor,
+        traits: Traits,
+        bf16: bool,
+        guide: Predictor,
+        report: Callable[["Surrogate", int], None],
+    ) -> None:
+        self.predictor, self.x, self.traits = predictor, x, traits
+        self.draws = _DRAWS if traits.random else 1
+        self._bf16, self._guide, self._report = bf16, guide, report
+
+    @cached_property
+    def _differentiable(self) -> tuple[Predictor, bool]:
+        """The first of three forms that has a gradient, and whether it took a repair."""
+        sample = self.x if self.traits.coupled else self.x[:PROBE_ROWS]
+        if _dead_share(self.predictor, sample) <= _DEAD_SHARE:
+            return self.predictor, False
+        repairs = straight_through(self.predictor), guided(self.predictor, self._guide)
+        for repair in repairs:
+            if _dead_share(repair, sample) <= _DEAD_SHARE:
+                return repair, True
+        return min(self.predictor, *repairs, key=partial(_dead_share, x=sample)), True
+
+    @property
+    def masked(self) -> bool:
+        """Whether its own gradients are zero, NaN or missing."""
+        return self._differentiable[1]
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return footprint_of(self._differentiable[0], self.x)
+
+    @cached_property
+    def shortcuts(self) -> Shortcuts:
+        form = self._differentiable[0]
+        return choose_shortcuts(form, self.x[:PROBE_ROWS], self.footprint, self._bf16)
+
+    def _chunks(self, x: Tensor) -> list[slice]:
+        if self.traits.coupled:
+            return [slice(None)]
+        count = -(-len(x) // chunk_rows(self.footprint, x.device))
+        size = -(-len(x) // count)
+        return [slice(start, start + size) for start in range(0, len(x), size)]
+
+    def logits(self, x: Tensor, exact: bool = False) -> Tensor:
+        """One pass. `exact` keeps the model's own precision."""
+        shortcuts = self.shortcuts.exact() if exact else self.shortcuts
+        x = x.to(self.x.dtype)
+        with shortcuts.applied(x.device):
+            parts = [logits_of(self.predictor, x[part]).detach() for part in self._chunks(x)]
+        return torch.cat(parts)
+
+    def gradient(
+        self, x: Tensor, rows: Tensor, loss: Loss, exact: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The logits at `x`, and the gradient of the summed loss of its `rows`."""
+        shortcuts = self.shortcuts.exact() if exact else self.shortcuts
+        form, gradient, logits = self._differentiable[0], torch.zeros_like(x), []
+        for part in self._chunks(x):
+            batch, draws = x[part].to(self.x.dtype), []
+            for _ in range(self.draws):
+                draw, slope = input_gradient(form, batch, _bound(loss, rows[part]), shortcuts)
+                gradient[part] += slope.nan_to_num(0, 0, 0)
+                draws.append(draw)
+            logits.append(torch.stack(draws).mean(0))
+        self._report(self, len(x) * self.draws)
+        return torch.cat(logits), gradient
+
+
+def _bound(loss: Loss, rows: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda logits: loss(logits, rows)
+
+
+def _dead_share(predictor: Predictor, x: Tensor) -> float:
+    """The share of `x` with a useless gradient; more than 1 if asking for one fails."""
+    try:
+        gradient = input_gradient(predictor, x, probe_loss, Shortcuts())[1].flatten(1)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:
+        return 2.0
+    return float(((gradient == 0).all(1) | ~gradient.isfinite().all(1)).float().mean())

@@ -1,0 +1,168 @@
+"""One batch of the game as the attacker sees it. An attack is a function from this to a batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from countermove.attacks.goal import Goal, Loss
+from countermove.attacks.surrogate import Surrogate
+from countermove.protocols import Learner
+from countermove.runtime.device import require_memory
+from countermove.runtime.fast import sampled_traits
+from countermove.runtime.predictor import Labelled, Predictor, logits_of, private_copy
+from countermove.runtime.statistics import LiveStatistics
+from countermove.runtime.traits import Traits, footprint_of, traits_of
+from countermove.threat import Ball, Threat
+
+_GAIN = 0.005  # A smaller drop in accuracy doesn't count as progress
+
+
+def far_apart(accuracies: Sequence[float], inputs: int) -> bool:
+    """Whether runs differ by much more than independent luck on each input would explain."""
+    return bool(max(accuracies) - min(accuracies) > 0.05 + 1.5 / inputs**0.5)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """The defense, run on one of the attacker's own seeds."""
+
+    batch: Tensor
+    predictor: Predictor  # It takes rows in the order `order`
+    order: Tensor
+    logits: Tensor  # For the rows of `batch`
+    accuracy: float  # With `target`, the share of wishes not granted
+
+
+@dataclass
+class Log:
+    """What an attack spent and met, over all its batches."""
+
+    defense_runs: int = 0
+    gradients: int = 0
+    flags: set[str] = field(default_factory=set)
+
+
+@dataclass
+class View:
+    model: nn.Module  # A copy of F
+    x: Tensor
+    y: Tensor
+    owned: Tensor  # Mask of the rows that the attacker may change
+    scored: Tensor  # Mask of the rows that accuracy is measured on
+    target: Tensor  # The wished labels, -1 for none
+    source: Labelled | None
+    threat: Threat
+    static: bool  # No defense, and F gives each input one answer
+    generator: torch.Generator
+    _traits: Traits
+    _dtype: torch.dtype
+    _bf16: bool
+    _defend: Callable[[Tensor], tuple[Predictor, Tensor, Tensor]]
+    _learn: Callable[[Tensor, int], Learner]
+    log: Log
+    curve: list[float] = field(default_factory=list)  # The accuracy of each rehearsal
+
+    @cached_property
+    def ball(self) -> Ball:
+        return self.threat.around(self.x, self.owned)
+
+    @cached_property
+    def goal(self) -> Goal:
+        return Goal.of(self.y, self.owned, self.scored, self.target)
+
+    @cached_property
+    def poisoning(self) -> bool:
+        return not bool(self.owned.all())
+
+    def rehearse(self, batch: Tensor) -> Rehearsal:
+        """Run the defense on `batch`, from the state that the earlier batches left."""
+        predictor, order, logits = self._defend(batch)
+        self.log.defense_runs += 1
+        self.curve.append(self.goal.left(logits))
+        return Rehearsal(batch, predictor, order, logits, self.curve[-1])
+
+    def learner(self, batch: Tensor, steps: int) -> Learner:
+        """The defense's own optimisation, if it offers that, set up for `steps` steps."""
+        self.log.defense_runs += 1
+        return self._learn(batch, steps)
+
+    def gaining(self, patience: int) -> bool:
+        """Whether the last `patience` rehearsals beat all those before."""
+        earlier, recent = self.curve[:-patience], self.curve[-patience:]
+        return not earlier or min(recent) < min(earlier) - _GAIN
+
+    def note_if_gaining(self) -> None:
+        """For an attack that has used up its rounds."""
+        if min(self.curve) > 0 and self.gaining(max(len(self.curve) // 4, 1)):
+            self.log.flags.add("still-gaining")
+
+    def for_model(self, batch: Tensor) -> Tensor:
+        """`batch` in the precision that F and the defense take."""
+        return batch.to(self._dtype)
+
+    def base(self, model: nn.Module | None = None) -> Surrogate:
+        """F ready to be attacked, or `model` in its place."""
+        # Probing on noise avoids the ties that flat backgrounds cause in max pooling.
+        noisy = self.for_model(self.ball.sample(self.generator))
+        if model is None:
+            return self._prepared(self.model, noisy, self._traits)
+        model = private_copy(model, "the surrogate").to(noisy.device, self._dtype).eval()
+        return self._prepared(
+            model, noisy, sampled_traits(model, noisy, footprint_of(model, noisy))
+        )
+
+    def adapted(self, rehearsal: Rehearsal) -> Surrogate:
+        """The predictor that a rehearsal returned, ready to be attacked."""
+        predictor, order = rehearsal.predictor, rehearsal.order
+        batch = self.for_model(rehearsal.batch)
+        traits = traits_of(predictor, batch[order])
+        if not traits.coupled:
+            surrogate = self._prepared(predictor, batch, traits)
+            if self.poisoning and not surrogate.traits.coupled:
+                self.log.flags.add("no-poison-path")
+            return surrogate
+
+        def in_its_order(x: Tensor) -> Tensor:
+            if len(x) != len(order):
+                return logits_of(predictor, x)
+            return logits_of(predictor, x[order])[order.argsort()]
+
+        return self._prepared(in_its_order, batch, traits)
+
+    def surrogate(self, predictor: Predictor, batch: Tensor, traits: Traits | None) -> Surrogate:
+        """Any predictor ready to be attacked near `batch`. Traits not given are probed."""
+        batch = self.for_model(batch)
+        traits = traits or traits_of(predictor, batch)
+        surrogate = Surrogate(predictor, batch, traits, self._bf16, self.model, self._count)
+        if traits.coupled:
+            require_memory(batch.device, surrogate.footprint.total, len(batch))
+        return surrogate
+
+    def focused(self, loss: Loss, surrogate: Surrogate) -> Loss:
+        """`loss` on the rows that count. Where no gradient leads from those to the owned rows,
+        the owned rows attack their own labels, which may still mislead the adaptation."""
+        if not (surrogate.traits.coupled and self.poisoning):
+            return loss
+        return lambda logits, rows: loss(logits, rows) * self.goal.counted[rows]
+
+    def merit(self, losses: Tensor, surrogate: Surrogate) -> Tensor:
+        """How to rank each row's iterates. Poison has no loss of its own, only the batch's."""
+        if surrogate.traits.coupled and self.poisoning:
+            return losses.sum().expand_as(losses)
+        return losses
+
+    def _prepared(self, predictor: Predictor, batch: Tensor, traits: Traits) -> Surrogate:
+        if self.poisoning and not traits.coupled:
+            # Poison needs a path to the other rows, and batch statistics are the usual one.
+            live = self.surrogate(LiveStatistics(predictor), batch, None)
+            if live.traits.coupled:
+                return live
+        return self.surrogate(predictor, batch, traits)
+
+    def _count(self, surrogate: Surrogate, gradients: int) -> None:
+        self.log.gradients += gradients
+        if surrogate.masked:
+            self.log.flags.add("masked-gradients")

@@ -1,0 +1,5 @@
+"""Data sets, and reading the forms in which people hold their own."""
+
+from countermove.data.digits import digits
+
+__all__ = ["digits"]

@@ -1,0 +1,1 @@
+"""The referee: it sets up a game, runs both sides, trusts neither, and reports."""

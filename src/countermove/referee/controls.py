@@ -1,0 +1,44 @@
+"""Rule 6: the figures that say what a robust accuracy is owed to."""
+
+import time
+
+from countermove.attacks import AttackFunction
+from countermove.attacks.view import Log
+from countermove.progress import silent
+from countermove.referee.attacker import Submission
+from countermove.referee.defender import ReadsLiveBatch
+from countermove.referee.game import Game
+from countermove.referee.minimax import frozen_trials, second_move
+from countermove.referee.result import Score
+from countermove.referee.scoring import Entry, announce, play, scored, worst
+from countermove.runtime.seeds import Seed
+
+
+def controls_of(
+    game: Game, headline: Entry, attack: AttackFunction, seed: Seed
+) -> dict[str, Score]:
+    """`attack` is the default one, which the static model must face."""
+    if game.defender.defense is None:
+        return {}
+    began = time.perf_counter()
+    with silent():
+        entries = play(game.undefended(), {"static": attack}, seed)
+    controls = {"static": announce("static control", entries[worst(entries)], began).score}
+    began = time.perf_counter()
+    if (blind := _blind(game, headline, attack, seed)) is not None:
+        controls["blind"] = announce("blind control", blind, began).score
+    return controls
+
+
+def _blind(game: Game, headline: Entry, attack: AttackFunction, seed: Seed) -> Entry | None:
+    defender = game.defender
+    if defender.source is None:
+        return None
+    if game.name == "minimax":
+        shown = Submission(defender.source_inputs(len(game.x), seed.child("blind")), Log())
+        return second_move(frozen_trials(game, shown.x, seed), shown, attack, seed)
+    same = Submission(headline.submission.x, Log())
+    try:
+        return scored(game, same, seed.child("scorer"), blind=True)
+    except ReadsLiveBatch:
+        return None

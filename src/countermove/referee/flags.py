@@ -1,0 +1,80 @@
+"""Rule 7: reasons to doubt a figure, each with what to do about it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
+
+from countermove.attacks import AttackFunction, Auto
+from countermove.attacks.view import far_apart
+from countermove.referee.game import Game
+from countermove.referee.result import Flag
+from countermove.referee.scoring import UNCHANGED, Entry
+
+_MESSAGES = {
+    "near-chance": "Clean accuracy is near chance. Check the model's weights, the mean and "
+    "deviation that it normalises with, and the order of the classes.",
+    "train-mode": "The model was in training mode, and was judged in evaluation mode. If it is "
+    "meant to normalise by the test batch, pass cm.defenses.BatchNorm() as the defense.",
+    "coupled-model": "The model's output for one input depends on the rest of the batch, so it "
+    "was judged as a defense. Set batch_size to what it will really see.",
+    "masked-gradients": "Gradients were zero, NaN or missing, so straight-through or borrowed "
+    "ones stood in. An attack written for this model may do better.",
+    "no-poison-path": "No gradient leads from the owned inputs to the others, so the poison was "
+    "only made to be misclassified itself. An attack written for this defense may do better.",
+    "still-gaining": "An attack was still gaining when it stopped, so the true figure may be "
+    "lower. Give it more rounds, or use attacks='thorough'.",
+    "collapse": "The defense gives nearly every input the same class. Its adaptation has "
+    "collapsed; try a lower rate or fewer steps.",
+    "nan-output": "Some outputs were NaN, and were counted as errors.",
+    "trials-disagree": "The trials are far apart, so the figure depends on the defender's luck. "
+    "Raise trials.",
+    "targeted": "The attacker pursued the labels in target. One that wants any error may leave "
+    "less accuracy: leave target out to measure that.",
+    "default-attack-not-run": "The default attack was not among those chosen, and it is usually "
+    "stronger. Add 'auto' before you report this figure.",
+}
+
+
+def flags_of(
+    model: object,
+    game: Game,
+    attacks: dict[str, AttackFunction],
+    entries: dict[str, Entry],
+    headline: Entry,
+) -> list[Flag]:
+    """`model` is the caller's own, in the mode in which it was handed over."""
+    clean, defender = entries[UNCHANGED], game.defender
+    y = game.y[game.scored] if game.fresh is None else game.fresh[1]
+    met = set[str]().union(*(entry.submission.log.flags for entry in entries.values()))
+    strongest = [entries[name] for name, attack in attacks.items() if isinstance(attack, Auto)]
+    beaten = headline.score.accuracy == 0
+    layers = model.modules() if isinstance(model, nn.Module) else []
+    raised = {
+        "near-chance": clean.score.accuracy <= _near_chance(defender.subject.classes),
+        "train-mode": any(isinstance(m, _BatchNorm | _DropoutNd) and m.training for m in layers),
+        "coupled-model": defender.defense is None and defender.subject.traits.coupled,
+        "masked-gradients": "masked-gradients" in met,
+        "no-poison-path": "no-poison-path" in met and not beaten,
+        "still-gaining": not beaten
+        and any("still-gaining" in e.submission.log.flags for e in [headline, *strongest]),
+        "collapse": not defender.static and _collapsed(clean.labels, y),
+        "nan-output": any(bool((entry.labels < 0).any()) for entry in (clean, headline)),
+        "trials-disagree": far_apart(headline.score.trials, len(y)),
+        "targeted": bool((game.target >= 0).any()),
+        "default-attack-not-run": not strongest and not beaten and game.threat.eps > 0,
+    }
+    return [Flag(code=code, message=_MESSAGES[code]) for code in _MESSAGES if raised[code]]
+
+
+def _near_chance(classes: int) -> float:
+    return 1 / classes + 0.12 * (1 - 1 / classes)
+
+
+def _collapsed(labels: Tensor, y: Tensor) -> bool:
+    """Whether in some trial one class takes over, well beyond its true share."""
+
+    def top_share(values: Tensor) -> float:
+        return int(torch.unique(values, return_counts=True)[1].max()) / len(values)
+
+    return any(top_share(trial) >= max(0.8, top_share(y) + 0.3) for trial in labels)

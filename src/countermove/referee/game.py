@@ -1,0 +1,173 @@
+"""Setting up a game from the user's arguments: who plays, on which batches, owning which rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from countermove.data.arrays import (
+    as_tensor,
+    check_classes,
+    read_labelled,
+    read_labels,
+    within_bounds,
+)
+from countermove.errors import InputError
+from countermove.protocols import Defense
+from countermove.referee.defender import Defender, takes_state
+from countermove.referee.model import Subject, in_layout, private_model
+from countermove.referee.options import GameName, Options, Order, read_threat
+from countermove.runtime.device import Device, choose_device, require_memory
+from countermove.runtime.predictor import Labelled
+from countermove.runtime.seeds import Seed
+from countermove.threat import Threat
+
+
+@dataclass(frozen=True)
+class Game:
+    """Everything that is fixed before the attacker moves. Only the referee holds it."""
+
+    name: GameName
+    defender: Defender
+    threat: Threat
+    options: Options
+    x: Tensor  # V's inputs, in the caller's precision
+    y: Tensor
+    batches: list[Tensor]
+    owned: Tensor
+    scored: Tensor
+    target: Tensor
+    fresh: Labelled | None = None  # V' of the minimax game
+
+    def undefended(self, subject: Subject | None = None) -> "Game":
+        """The classic game on the rows that are scored, against F or else `subject`."""
+        defender = Defender(subject or self.defender.subject, None, self.defender.source, False)
+        game = replace(self, name="maximin", defender=defender, fresh=None)
+        if self.fresh is None:
+            return game
+        x, y = self.fresh
+        everyone = torch.ones_like(y, dtype=torch.bool)
+        batches = deal(len(x), len(self.batches[0]), self.options.order, x.device)
+        rows = {"owned": everyone, "scored": everyone, "target": torch.full_like(y, -1)}
+        return replace(game, x=x, y=y, batches=batches, **rows)  # type: ignore[arg-type]
+
+
+def deal(count: int, size: int, order: Order, device: torch.device) -> list[Tensor]:
+    """Who is in which batch. It depends on the public seed alone, never on inputs or labels."""
+    rows = torch.arange(count) if isinstance(order, str) else Seed(order).permutation(count)
+    return list(rows.to(device).split(size))
+
+
+def game_name(defense: Defense | None, options: Options) -> GameName:
+    stateful = takes_state(defense)
+    published: GameName | None = getattr(defense, "default_game", None)
+    return options.game or published or ("online" if stateful else "maximin")
+
+
+def seat_defender(
+    model: torch.nn.Module, defense: Defense | None, x: Tensor, source: Any, options: Options
+) -> tuple[Defender, list[Tensor]]:
+    """The defender for the inputs `x`, and their batches. `model` is already a private copy."""
+    name, stateful = game_name(defense, options), takes_state(defense)
+    subject = Subject.of(model, x)
+    if source is not None:
+        xs, ys = _read_like(x, source, "source", subject, options)
+        source = xs.to(subject.dtype, copy=True), ys
+    defender = Defender(subject, defense, source, remembers=stateful and name != "maximin")
+    published = getattr(defense, "default_batch_size", None)
+    size = options.batch_size or (published if name != "minimax" or stateful else None) or len(x)
+    if not defender.independent:
+        require_memory(x.device, 2 * subject.footprint.largest, min(size, len(x)))
+    return defender, deal(len(x), size, options.order, x.device)
+
+
+def set_up(
+    model: Any,
+    defense: Defense | None,
+    test: Any,
+    eps: Any,
+    source: Any,
+    fresh: Any,
+    controlled: Any,
+    target: Any,
+    device: Device,
+    options: Options,
+) -> Game:
+    threat, name, device = (
+        read_threat(eps, options),
+        game_name(defense, options),
+        choose_device(device),
+    )
+    if name == "minimax" and (controlled is not None or target is not None):
+        raise InputError("controlled= and target= belong to the maximin and online games.")
+    if name != "minimax" and fresh is not None:
+        raise InputError("fresh= belongs to the minimax game: pass game='minimax' with it.")
+    model = private_model(model, device)
+    x, y = read_labelled(test, "test", options.bounds)
+    x = within_bounds(in_layout(model, x, "test x", device), "test x", options.bounds)
+    x, y = x.to(device, copy=True), y.to(device)
+    if name == "minimax" and fresh is None:
+        if len(x) < 2:
+            raise InputError("The minimax game needs two test inputs or more, or fresh=(x, y).")
+        halves = torch.cat(deal(len(x), 1, options.order, device)).tensor_split(2)
+        kept, aside = (half.sort().values for half in halves)
+        x, y, fresh = x[kept], y[kept], (x[aside], y[aside])
+
+    defender, batches = seat_defender(model, defense, x, source, options)
+    check_classes(y, "test y", defender.subject.classes)
+    if fresh is not None:
+        xf, yf = _read_like(x, fresh, "fresh", defender.subject, options)
+        fresh = within_bounds(xf, "fresh x", options.bounds).clone(), yf
+    if defender.source is not None:
+        within_bounds(defender.source[0], "source x", options.bounds)
+    owned = _owned(controlled, batches, len(x)).to(device)
+    scored = owned if controlled is None else ~owned
+    wishes = _wishes(target, len(x), defender.subject.classes).to(device)
+    return Game(name, defender, threat, options, x, y, batches, owned, scored, wishes, fresh)
+
+
+def _read_like(x: Tensor, data: Any, name: str, subject: Subject, options: Options) -> Labelled:
+    inputs, labels = read_labelled(data, name, options.bounds)
+    inputs = in_layout(subject.model, inputs, f"{name} x", x.device)
+    check_classes(labels, f"{name} y", subject.classes)
+    if inputs.shape[1:] != x.shape[1:]:
+        raise InputError(
+            f"Rows of {name} x have shape {tuple(inputs.shape[1:])}, and the test inputs "
+            f"{tuple(x.shape[1:])}. Resize one to the other."
+        )
+    return inputs.to(x.device), labels.to(x.device)
+
+
+def _owned(controlled: Any, batches: list[Tensor], count: int) -> Tensor:
+    if controlled is None:
+        return torch.ones(count, dtype=torch.bool)
+    given = as_tensor(controlled, "controlled")
+    if given.ndim:
+        if given.shape != (count,) or not ((given == 0) | (given == 1)).all():
+            raise InputError(f"controlled must be a share, or a boolean mask of length {count}.")
+        owned = given.bool().clone()
+    else:
+        share, owned = float(given), torch.zeros(count, dtype=torch.bool)
+        if not 0 <= share <= 1:
+            raise InputError(f"controlled={controlled!r} must be a share from 0 to 1, such as 0.2.")
+        for index, rows in enumerate(batches):
+            chosen = Seed(index).child("owned").permutation(len(rows))[: round(share * len(rows))]
+            owned[rows.cpu()[chosen]] = True
+        if share and not owned.any():
+            raise InputError(f"controlled={share:g} of a batch of {len(batches[0])} is no input.")
+    if owned.all():
+        raise InputError(
+            "controlled= leaves no other inputs to measure accuracy on. Leave it out to attack "
+            "and score them all."
+        )
+    return owned
+
+
+def _wishes(target: Any, count: int, classes: int) -> Tensor:
+    if target is None:
+        return torch.full((count,), -1)
+    given = as_tensor(target, "target")
+    wishes = read_labels(given if given.ndim else given.expand(count), "target", count)
+    check_classes(wishes.masked_fill(wishes == -1, 0), "target", classes)
+    return wishes

@@ -1,0 +1,59 @@
+"""Which attacks an evaluation runs, and under what names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from countermove.attacks import JFPAM, PRESETS, Attack, AttackFunction, Auto, Transfer, resolve
+from countermove.errors import InputError
+from countermove.protocols import OffersObjective
+from countermove.referee.game import Game
+from countermove.referee.minimax import CLEAN_U
+from countermove.referee.scoring import COMBINED, UNCHANGED
+from countermove.settings import Settings
+
+
+def line_up(
+    attacks: str | AttackFunction | Sequence[str | AttackFunction], game: Game
+) -> tuple[dict[str, AttackFunction], Auto]:
+    """The attacks by name, and the default attack at the effort asked for."""
+    on_batches = game.name != "minimax" and not game.defender.independent
+    chosen: list[AttackFunction]
+    if isinstance(attacks, str) and (preset := PRESETS.get(attacks.strip().lower())):
+        chosen = [Transfer(steps=preset.steps), preset] if on_batches else [preset]
+    else:
+        listed = attacks if isinstance(attacks, list | tuple) else [attacks]
+        chosen = [resolve(attack) for attack in listed]  # type: ignore[arg-type]
+        if not chosen:
+            raise InputError(f"attacks is empty. Name some, or one of: {', '.join(PRESETS)}.")
+        if on_batches and not any(getattr(attack, "adaptive", True) for attack in chosen):
+            chosen.append(PRESETS["quick"])  # Rule 5: a transfer figure is never the headline
+
+    named: dict[str, AttackFunction] = {}
+    for attack in chosen:
+        check_playable(attack, game)
+        name, number = name_of(attack), 1
+        while name in {*named, UNCHANGED, COMBINED, CLEAN_U}:
+            number += 1
+            name = f"{name_of(attack)}-{number}"
+        named[name] = attack
+    default = next((attack for attack in chosen if isinstance(attack, Auto)), PRESETS["standard"])
+    return named, default.model_copy(update={"surrogate": None})
+
+
+def check_playable(attack: AttackFunction, game: Game) -> None:
+    if isinstance(attack, JFPAM) and not isinstance(game.defender.defense, OffersObjective):
+        raise InputError(
+            "J-FPAM needs a defense that offers its objective through a `learner` method, as DANN "
+            "and Tent do. For any other use 'auto', 'pooled' or 'fpam'."
+        )
+
+
+def name_of(function: Any) -> str:
+    if isinstance(function, Attack):
+        return function.name
+    inner = getattr(function, "func", function)  # Through functools.partial
+    return str(getattr(inner, "__name__", type(inner).__name__))
+
+
+def describe(function: Any) -> str:
+    return repr(function) if isinstance(function, Settings) else name_of(function)

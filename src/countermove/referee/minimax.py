@@ -1,0 +1,86 @@
+"""The semi-supervised minimax game (Definition 3). One attacker writes U, and the defense adapts
+and is frozen. A second attacker then gets that very model, and fresh inputs."""
+
+import time
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from countermove.attacks import AttackFunction
+from countermove.attacks.view import Log
+from countermove.progress import track
+from countermove.referee.attacker import Submission, submit
+from countermove.referee.game import Game
+from countermove.referee.model import Subject
+from countermove.referee.scoring import UNCHANGED, Entry, announce, entry_of
+from countermove.runtime.seeds import Seed, seeded
+from countermove.runtime.statistics import FrozenStatistics
+
+CLEAN_U = "clean-u"
+
+
+def frozen_game(game: Game, u: Tensor, seed: Seed) -> Game:
+    """Adapt to `u`, and return the classic game on the fresh inputs against the frozen result."""
+    for _, move in game.defender.moves(u, game.batches, seed):
+        predictor = move.predictor
+    dtype = game.defender.subject.dtype
+    with seeded(seed.child("freeze")):
+        shuffled = u[torch.randperm(len(u))].to(dtype)
+        frozen = FrozenStatistics(predictor, shuffled)
+        return game.undefended(Subject.of(frozen, shuffled))
+
+
+def moves_of(
+    attack: AttackFunction, default: AttackFunction
+) -> tuple[AttackFunction | None, AttackFunction]:
+    """The two attackers. An attack on one model is the second, and any other the first."""
+    return (attack, default) if getattr(attack, "adaptive", True) else (None, attack)
+
+
+def first_move(game: Game, attack: AttackFunction | None, seed: Seed) -> Submission:
+    if attack is None or game.defender.defense is None:
+        return Submission(game.x, Log())
+    return submit(game, attack, seed)
+
+
+def second_move(
+    frozen: list[Game], first: Submission, attack: AttackFunction | None, seed: Seed
+) -> Entry:
+    """Attack each trial's frozen model. The inputs kept are those of the lowest trial."""
+    log, seconds, labels, batches = replace(first.log, flags=set()), first.seconds, [], []
+    for trial, game in enumerate(track(frozen, "trials")):
+        x = game.x
+        if attack is not None:
+            submission = submit(game, attack, seed.child("attacker", "second", trial))
+            x, seconds = submission.x, seconds + submission.seconds
+            log.gradients += submission.log.gradients
+            log.flags |= submission.log.flags
+        batches.append(x)
+        labels.append(game.defender.labels(x, game.batches, seed.child("scorer", "second", trial)))
+    stacked = torch.stack(labels)
+    lowest = int((stacked == frozen[0].y).sum(1).argmin())
+    return entry_of(frozen[0], Submission(batches[lowest], log, seconds, first.rounds), stacked)
+
+
+def frozen_trials(game: Game, u: Tensor, seed: Seed) -> list[Game]:
+    trials = track(range(game.options.trials), "adapting")
+    return [frozen_game(game, u, seed.child("scorer", trial)) for trial in trials]
+
+
+def play_minimax(
+    game: Game, attacks: dict[str, AttackFunction], default: AttackFunction, seed: Seed
+) -> dict[str, Entry]:
+    """Score no attack at all, a clean U against the second attacker, and then each attack."""
+    began, clean = time.perf_counter(), Submission(game.x, Log())
+    on_clean = frozen_trials(game, game.x, seed)
+    entries = {UNCHANGED: announce("clean", second_move(on_clean, clean, None, seed), began)}
+    pairs = {name: moves_of(attack, default) for name, attack in attacks.items()}
+    if any(first is not None for first, _ in pairs.values()):
+        pairs = {CLEAN_U: (None, default), **pairs}
+    for name, (first, second) in pairs.items():
+        began = time.perf_counter()
+        u = first_move(game, first, seed.child("attacker", name))
+        frozen = on_clean if first is None else frozen_trials(game, u.x, seed)
+        entries[name] = announce(name, second_move(frozen, u, second, seed), began)
+    return entries

@@ -1,0 +1,82 @@
+"""Calling someone else's classifier, and reading what it returns."""
+
+import copy
+from collections.abc import Callable, Mapping
+from itertools import chain
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from countermove.errors import InputError
+
+T = TypeVar("T")
+
+Predictor = Callable[[Tensor], Any]  # From a batch to its logits, in any form `as_logits` reads
+Labelled = tuple[Tensor, Tensor]
+
+
+def private_copy(value: T, what: str) -> T:
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, RuntimeError, copy.Error) as error:
+        raise InputError(
+            f"Every run gets its own copy of {what}, and copy.deepcopy fails on it: {error}"
+        ) from error
+
+
+def dtype_of(model: nn.Module) -> torch.dtype | None:
+    """The precision of the model's weights, if it has any."""
+    tensors = chain(model.parameters(), model.buffers())
+    return next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
+
+
+def as_logits(output: Any, rows: int) -> Tensor:
+    """The scores in a model's output: rows by classes, in float32 or better."""
+    scores = _scores_in(output)
+    if len(scores) != rows or not _is_table(scores):
+        raise InputError(
+            f"For {rows} inputs the output has shape {tuple(scores.shape)} and type "
+            f"{scores.dtype}. It must be float scores of shape ({rows}, classes), with two or "
+            "more classes; for one binary logit z, return torch.cat([0 * z, z], 1)."
+        )
+    scores = scores.flatten(1).to(torch.promote_types(scores.dtype, torch.float32))
+    # Probabilities flatten every loss. Their logarithm keeps each prediction as it is.
+    is_softmax = (scores >= 0).all() & ((scores.sum(1) - 1).abs() < 0.01).all()
+    return torch.where(is_softmax, scores.clamp(min=1e-37).log(), scores)
+
+
+def logits_of(predictor: Predictor, x: Tensor) -> Tensor:
+    """Call a predictor on a copy of `x`, which it is free to write to."""
+    return as_logits(predictor(x.clone()), len(x))
+
+
+def labels_of(logits: Tensor) -> Tensor:
+    """The predicted classes, and -1 where a row holds NaN."""
+    return logits.argmax(1).masked_fill(logits.isnan().any(1), -1)
+
+
+def _is_table(value: Any) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and value.is_floating_point()
+        and value.ndim >= 2
+        and value.shape[1] == value.shape[1:].numel() >= 2
+    )
+
+
+def _scores_in(output: Any) -> Tensor:
+    if isinstance(output, Tensor):
+        return torch.atleast_1d(output)  # type: ignore[no-any-return]
+    if isinstance(output, Mapping):
+        named, parts = output.get("logits"), list(output.values())
+    else:
+        named = getattr(output, "logits", None)
+        parts = list(output) if isinstance(output, tuple | list) else []
+    tables: list[Tensor] = [named] if isinstance(named, Tensor) else [*filter(_is_table, parts)]
+    if len(tables) != 1:
+        raise InputError(
+            f"The output is a {type(output).__name__} with {len(tables)} tensors that could be "
+            "the logits. Return the logits alone, or name them 'logits'."
+        )
+    return tables[0]
