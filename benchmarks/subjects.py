@@ -9,6 +9,14 @@ import torch.nn.functional as F
 from torch import nn
 
 
+def hardware():
+    features = torch.cpu.get_capabilities()
+    return (
+        f"{features['cpu_name']}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
+        f"AVX-512 bf16: {features.get('avx512_bf16', False)}"
+    )
+
+
 def mnist(folder, split):
     """The `train` or `t10k` split, from the publisher's files in FOLDER/MNIST/raw."""
     raw = Path(folder) / "MNIST" / "raw"

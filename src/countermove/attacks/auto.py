@@ -73,7 +73,7 @@ class Auto(Attack):
                 best = batch
             # A model that foretold the defense's answer is the defense, and needs no company.
             known = _foreteller(view, pool[-1], rehearsal)
-            pool = [known] if known else [*pool[-_POOL:], view.adapted(rehearsal)]
+            pool = [view.answering(known)] if known else [*pool[-_POOL:], view.adapted(rehearsal)]
             if not any(view.curve[-1:] if known else [1, *view.curve][-2:]):
                 break  # Nothing is left, and not by luck
             patience = 1 if known else self.patience

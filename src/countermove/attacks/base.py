@@ -41,7 +41,7 @@ def objective_on(
 
     def read(points: Tensor, active: Tensor) -> Reading:
         active = active if rows is None else rows[active]
-        logits, gradient = model.gradient(points, active, loss, exact)
+        logits, gradient = model.gradient(view.stored(points, active), active, loss, exact)
         solved = None
         if stop_early:
             # A win must be wide enough to survive the move to exact arithmetic.

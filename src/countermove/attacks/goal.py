@@ -55,8 +55,8 @@ class Goal:
         return torch.where(self.wished[rows], -odds, odds)
 
     def cross_entropy(self, logits: Tensor, rows: Tensor) -> Tensor:
-        loss = F.cross_entropy(logits, self.label[rows], reduction="none")
-        return torch.where(self.wished[rows], -loss, loss)
+        odds = self.log_odds(logits, rows)  # Through these, a small loss keeps its digits
+        return torch.where(self.wished[rows], F.logsigmoid(odds), F.softplus(odds))
 
     def rivals(self, logits: Tensor, count: int) -> list[Tensor]:
         """For each row, its likeliest wrong class, then the next, up to `count` of them."""

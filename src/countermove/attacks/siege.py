@@ -54,6 +54,7 @@ class Siege:
 
     def offer(self, rows: Tensor, points: Tensor) -> int:
         """Keep those of `points` that beat their row's best. Returns how many rows fell."""
+        points = self.view.stored(points, rows)
         draws = [self.model.logits(points, exact=True) for _ in range(self.model.draws)]
         margin, before = self.view.goal.margin(torch.stack(draws).mean(0), rows), self.margin[rows]
         better = margin > before

@@ -40,7 +40,7 @@ class Square(Attack):
 
         def margin_at(points: Tensor) -> Tensor:
             # Rounding would drown the small gains that the search lives on.
-            return view.goal.margin(model.logits(points, exact=True), rows)
+            return view.goal.margin(model.logits(view.stored(points, rows), exact=True), rows)
 
         ball = view.ball[rows]
         point = advance(ball, ball.center, _stripes(ball.center, view.generator), ball.radius)

@@ -12,7 +12,11 @@ from countermove.runtime.predictor import Predictor, logits_of
 
 _LAYERS = {torch.conv1d, torch.conv2d, torch.conv3d, F.linear}
 _SOFTMAXES = {F.softmax, torch.softmax, Tensor.softmax}
-_STAIRS = {getattr(o, n) for o in (torch, Tensor) for n in ("round", "floor", "ceil", "sign")}
+_DEAD_ENDS = {
+    getattr(owner, name)
+    for owner in (torch, Tensor)
+    for name in ("round", "floor", "ceil", "sign", "detach")
+}
 
 
 class _Bridge(TorchFunctionMode):
@@ -27,26 +31,38 @@ class _Bridge(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func in _LAYERS and len(args) > 1 and args[0].numel() == self.zero.numel():
-            if self.first_weight is None:
-                self.first_weight = args[1]
-            if args[1] is self.first_weight:
+        fits = func in _LAYERS and len(args) > 1 and args[0].numel() == self.zero.numel()
+        if fits and self.first_weight is None:
+            self.first_weight = args[1]
+        first = fits and args[1] is self.first_weight
+        if not (first or _carries_gradient(args)):
+            return func(*args, **(kwargs or {}))
+        with torch.inference_mode(False), torch.enable_grad():
+            if first:
                 args = (args[0] + self.zero.reshape(args[0].shape), *args[1:])
-        output = func(*args, **(kwargs or {}))
-        if func in _SOFTMAXES and args:
-            self.softmax = args[0], output
-        elif func in _STAIRS and args and args[0].grad_fn is not None:
-            return output.detach() + (args[0] - args[0].detach())
-        return output
+            output = func(*args, **(kwargs or {}))
+            if func in _SOFTMAXES:
+                self.softmax = args[0], output
+            elif func in _DEAD_ENDS:
+                return output.detach() + (args[0] - args[0].detach())
+            return output
+
+
+def _carries_gradient(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_carries_gradient, value))
+    return isinstance(value, Tensor) and value.grad_fn is not None
 
 
 def straight_through(predictor: Predictor) -> Predictor:
     """The same predictions. For the gradient, all that precedes the first layer is the identity,
-    so is any rounding after it, and a final softmax is left out."""
+    so is any rounding or `detach` after it, `no_grad` is ignored, and a final softmax is left out.
+    """
 
     def bridged(x: Tensor) -> Any:
+        plain = x.detach().clone()
         with _Bridge(x - x.detach()) as bridge:
-            output = predictor(x.detach().clone())
+            output = predictor(plain)
         if bridge.softmax is not None and bridge.softmax[1] is output:
             return bridge.softmax[0]
         return output

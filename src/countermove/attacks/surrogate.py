@@ -19,7 +19,7 @@ from countermove.runtime.fast import (
 from countermove.runtime.predictor import Predictor, logits_of
 from countermove.runtime.traits import Footprint, Traits, footprint_of
 
-_DRAWS = 8  # Gradients of a random predictor are averaged over this many passes
+_DRAWS = 4, 32  # The fewest and most passes that a random predictor's gradient is averaged over
 _DEAD_SHARE = 0.1
 
 
@@ -39,13 +39,13 @@ class Surrogate:
         report: Callable[["Surrogate", int], None],
     ) -> None:
         self.predictor, self.x, self.traits = predictor, x, traits
-        self.draws = _DRAWS if traits.random else 1
+        self._sample = x if traits.coupled else x[:PROBE_ROWS]
         self._bf16, self._guide, self._report = bf16, guide, report
 
     @cached_property
     def _differentiable(self) -> tuple[Predictor, bool]:
         """The first of three forms that has a gradient, and whether it took a repair."""
-        sample = self.x if self.traits.coupled else self.x[:PROBE_ROWS]
+        sample = self._sample
         if _dead_share(self.predictor, sample) <= _DEAD_SHARE:
             return self.predictor, False
         repairs = straight_through(self.predictor), guided(self.predictor, self._guide)
@@ -58,6 +58,17 @@ class Surrogate:
     def masked(self) -> bool:
         """Whether its own gradients are zero, NaN or missing."""
         return self._differentiable[1]
+
+    @cached_property
+    def draws(self) -> int:
+        """Enough passes that the noise in their mean gradient is half its signal."""
+        if not self.traits.random:
+            return 1
+        form, (fewest, most) = self._differentiable[0], _DRAWS
+        passes = [input_gradient(form, self._sample, probe_loss, Shortcuts())[1] for _ in range(8)]
+        noise, mean = torch.var_mean(torch.stack(passes).float().nan_to_num(0, 0, 0), 0)
+        signal = (mean.square().sum() - noise.sum() / len(passes)).clamp(min=1e-30)
+        return int((4 * noise.sum() / signal).clamp(fewest, most))
 
     @cached_property
     def footprint(self) -> Footprint:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from countermove.attacks.goal import Goal, Loss
 from countermove.attacks.surrogate import Surrogate
+from countermove.grid import Grid
 from countermove.protocols import Learner
 from countermove.runtime.device import require_memory
 from countermove.runtime.fast import sampled_traits
@@ -57,6 +58,7 @@ class View:
     threat: Threat
     static: bool  # No defense, and F gives each input one answer
     generator: torch.Generator
+    _grid: Grid
     _traits: Traits
     _dtype: torch.dtype
     _bf16: bool
@@ -77,8 +79,15 @@ class View:
     def poisoning(self) -> bool:
         return not bool(self.owned.all())
 
+    def stored(self, points: Tensor, rows: Tensor | None = None) -> Tensor:
+        """The batch, or its `rows`, as the defense will get it once it is submitted."""
+        if self._grid == Grid(points.dtype):
+            return points
+        return self._grid.snap(points, self.ball if rows is None else self.ball[rows])
+
     def rehearse(self, batch: Tensor) -> Rehearsal:
         """Run the defense on `batch`, from the state that the earlier batches left."""
+        batch = self.stored(batch)
         predictor, order, logits = self._defend(batch)
         self.log.defense_runs += 1
         self.curve.append(self.goal.left(logits))
@@ -120,10 +129,7 @@ class View:
         batch = self.for_model(rehearsal.batch)
         traits = traits_of(predictor, batch[order])
         if not traits.coupled:
-            surrogate = self._prepared(predictor, batch, traits)
-            if self.poisoning and not surrogate.traits.coupled:
-                self.log.flags.add("no-poison-path")
-            return surrogate
+            return self.answering(self._prepared(predictor, batch, traits))
 
         def in_its_order(x: Tensor) -> Tensor:
             if len(x) != len(order):
@@ -131,6 +137,12 @@ class View:
             return logits_of(predictor, x[order])[order.argsort()]
 
         return self._prepared(in_its_order, batch, traits)
+
+    def answering(self, surrogate: Surrogate) -> Surrogate:
+        """Take `surrogate` as the defense's answer, and note if poison has no way through it."""
+        if self.poisoning and not surrogate.traits.coupled:
+            self.log.flags.add("no-poison-path")
+        return surrogate
 
     def surrogate(self, predictor: Predictor, batch: Tensor, traits: Traits | None) -> Surrogate:
         """Any predictor ready to be attacked near `batch`. Traits not given are probed."""

@@ -12,8 +12,8 @@ def main() -> None:
     """How accurate is a model that adapts to its test data, when an attacker writes that data?"""
 
 
-@app.command()
-def demo(
+@app.command("demo")
+def demo_command(
     seed: Annotated[int, typer.Option(min=0, help="For training, attacks and scoring.")] = 0,
     json: Annotated[bool, typer.Option("--json", help="Print only the result, as JSON.")] = False,
 ) -> None:

@@ -49,6 +49,7 @@ def evaluate(
     seed: int | None = 0,
     device: Device = None,
     bf16: bool = True,
+    pixels: bool = False,
     progress: bool | None = None,
 ) -> Result:
     """Play the whole game, and return the accuracy that survives the strongest attack.
@@ -65,6 +66,7 @@ def evaluate(
         trials=trials,
         seed=seed,
         bf16=bf16,
+        pixels=pixels,
     )
     with _scope(options, progress) as root:
         played = set_up(
@@ -114,6 +116,7 @@ def attack(
     seed: int | None = 0,
     device: Device = None,
     bf16: bool = True,
+    pixels: bool = False,
     progress: bool | None = None,
     **settings: Any,
 ) -> Tensor:
@@ -129,6 +132,7 @@ def attack(
         order=order,
         seed=seed,
         bf16=bf16,
+        pixels=pixels,
     )
     chosen = resolve(method, **settings)
     with _scope(options, progress) as root:
@@ -207,5 +211,6 @@ def _setup(game: Game, judged: Game, lineup: dict[str, AttackFunction], root: Se
         trials=options.trials,
         seed=root.value,
         bf16=options.bf16,
+        pixels=options.pixels,
         device=str(game.x.device),
     )

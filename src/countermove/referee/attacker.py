@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from countermove.attacks import AttackFunction
 from countermove.attacks.view import Log, View
 from countermove.errors import RuleError
+from countermove.grid import Grid
 from countermove.progress import track
 from countermove.referee.game import Game
 from countermove.runtime.predictor import Predictor
@@ -38,7 +39,7 @@ def submit(game: Game, attack: AttackFunction, seed: Seed) -> Submission:
             view = _view(game, rows, model, state, seed.child(index), log)
             with seeded(seed.child(index, "global")), torch.enable_grad():
                 batch = attack(view)
-            submitted[rows] = admit(batch, game.x[rows], game.owned[rows], game.threat)
+            submitted[rows] = admit(batch, game.x[rows], game.owned[rows], game.threat, game.grid)
             curves.append(view.curve)
         if defender.remembers and index + 1 < len(groups):
             # The real state is secret where the defense is random, so the attacker grows its own.
@@ -71,14 +72,14 @@ def _view(game: Game, rows: Tensor, model: nn.Module, state: Any, seed: Seed, lo
         x=game.x[rows].to(torch.promote_types(defender.subject.dtype, torch.float32)),
         y=game.y[rows],
         owned=owned,
-        scored=scored
-        if scored.any()
-        else owned,  # A batch of pure poison can still spoil the state
+        # A batch of pure poison can still spoil the state.
+        scored=scored if scored.any() else owned,
         target=game.target[rows],
         source=defender.source_copy(),
         threat=game.threat,
         static=defender.static,
         generator=seed.child("generator").generator(),
+        _grid=game.grid,
         _traits=defender.subject.traits,
         _dtype=defender.subject.dtype,
         _bf16=game.options.bf16,
@@ -88,7 +89,7 @@ def _view(game: Game, rows: Tensor, model: nn.Module, state: Any, seed: Seed, lo
     )
 
 
-def admit(batch: Any, x: Tensor, owned: Tensor, threat: Threat) -> Tensor:
+def admit(batch: Any, x: Tensor, owned: Tensor, threat: Threat, grid: Grid) -> Tensor:
     """Rule 1. Refuse a batch that is out of budget or range, and trim mere rounding errors.
 
     What comes back is in the precision of `x`, and allowed in exact arithmetic.
@@ -111,9 +112,7 @@ def admit(batch: Any, x: Tensor, owned: Tensor, threat: Threat) -> Tensor:
             f"{float(ball.radius[row]):.6g}, and runs from {float(points[row].min()):.6g} to "
             f"{float(points[row].max()):.6g} against bounds={threat.bounds}."
         )
-    rounded = allowed.to(x.dtype)
-    outward = (rounded.double() - ball.center).abs() > (allowed - ball.center).abs()
-    return torch.where(outward, rounded.nextafter(x.cpu()), rounded).to(x.device)
+    return grid.snap(allowed, ball).to(x)
 
 
 def _mean_curve(curves: list[list[float]]) -> tuple[float, ...]:

@@ -14,6 +14,7 @@ from countermove.data.arrays import (
     within_bounds,
 )
 from countermove.errors import InputError
+from countermove.grid import PIXEL_LEVELS, Grid
 from countermove.protocols import Defense
 from countermove.referee.defender import Defender, takes_state
 from countermove.referee.model import Subject, in_layout, private_model
@@ -39,6 +40,10 @@ class Game:
     scored: Tensor
     target: Tensor
     fresh: Labelled | None = None  # V' of the minimax game
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.x.dtype, self.options.pixels)
 
     def undefended(self, subject: Subject | None = None) -> "Game":
         """The classic game on the rows that are scored, against F or else `subject`."""
@@ -94,11 +99,8 @@ def set_up(
     device: Device,
     options: Options,
 ) -> Game:
-    threat, name, device = (
-        read_threat(eps, options),
-        game_name(defense, options),
-        choose_device(device),
-    )
+    threat, name = read_threat(eps, options), game_name(defense, options)
+    device = choose_device(device)
     if name == "minimax" and (controlled is not None or target is not None):
         raise InputError("controlled= and target= belong to the maximin and online games.")
     if name != "minimax" and fresh is not None:
@@ -121,6 +123,8 @@ def set_up(
         fresh = within_bounds(xf, "fresh x", options.bounds).clone(), yf
     if defender.source is not None:
         within_bounds(defender.source[0], "source x", options.bounds)
+    if options.pixels:
+        _check_pixels(x if fresh is None else torch.cat([x, fresh[0]]), options)
     owned = _owned(controlled, batches, len(x)).to(device)
     scored = owned if controlled is None else ~owned
     wishes = _wishes(target, len(x), defender.subject.classes).to(device)
@@ -137,6 +141,12 @@ def _read_like(x: Tensor, data: Any, name: str, subject: Subject, options: Optio
             f"{tuple(x.shape[1:])}. Resize one to the other."
         )
     return inputs.to(x.device), labels.to(x.device)
+
+
+def _check_pixels(x: Tensor, options: Options) -> None:
+    levels = PIXEL_LEVELS * x.double()
+    if options.bounds != (0, 1) or (levels - levels.round()).abs().max() > 1e-3:
+        raise InputError("pixels=True needs test inputs that are multiples of 1/255 in [0, 1].")
 
 
 def _owned(controlled: Any, batches: list[Tensor], count: int) -> Tensor:

@@ -26,6 +26,7 @@ class Options(Settings):
     trials: PositiveInt = 3
     seed: NonNegativeInt | None = 0
     bf16: bool = True
+    pixels: bool = False
 
 
 def read_threat(eps: Any, options: Options) -> Threat:

@@ -68,6 +68,7 @@ class Setup(_Record):
     trials: int
     seed: int
     bf16: bool
+    pixels: bool
     device: str
 
 

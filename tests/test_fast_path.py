@@ -1,0 +1,125 @@
+"""Rule 8: a shortcut is taken only where it changes next to nothing."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import accuracy
+from torch import nn
+
+import countermove as cm
+from countermove.runtime import fast
+from countermove.runtime.statistics import LiveStatistics
+from countermove.runtime.traits import Traits, footprint_of, traits_of
+
+
+@pytest.fixture
+def _bf16(monkeypatch):
+    monkeypatch.setattr(fast, "has_bf16", lambda device: True)
+
+
+def shortcuts(model, x, **keywords):
+    x = (x[:16] + 0.1 * torch.rand_like(x[:16])).clamp(0, 1)
+    chosen = fast.choose_shortcuts(model, x, footprint_of(model, x), **keywords)
+    return chosen.channels_last, chosen.bf16
+
+
+@pytest.mark.usefixtures("_bf16")
+def test_an_ordinary_network_takes_every_shortcut(net, test):
+    assert shortcuts(net, test[0]) == (True, True)
+    assert shortcuts(net, test[0], bf16=False) == (True, False)
+    assert shortcuts(lambda x: net[7](net[:6](x).view(len(x), -1)), test[0]) == (True, True)
+
+
+def test_no_bf16_without_the_hardware(net, test, monkeypatch):
+    monkeypatch.setattr(fast, "has_bf16", lambda device: False)
+    assert shortcuts(net, test[0]) == (True, False)
+
+
+@pytest.mark.usefixtures("_bf16")
+def test_a_model_that_bf16_would_blind_is_attacked_in_float32(net, test):
+    offset = copy.deepcopy(net)
+    offset[0].bias.data -= 300 * offset[0].weight.sum((1, 2, 3))
+
+    def fragile(x):
+        return offset(x + 300)
+
+    assert shortcuts(fragile, test[0]) == (True, False)
+    found = [cm.attack(model, test=test, eps=0.06, method="pgd") for model in (net, fragile)]
+    assert accuracy(net, found[1], test[1]) <= accuracy(net, found[0], test[1]) + 0.011
+
+
+def test_a_model_that_depends_on_memory_layout_keeps_it(net, test):
+    def strided(x):
+        hidden = net[:6](x)
+        return net[7](hidden.as_strided((len(x), 400), (400, 1)))
+
+    assert shortcuts(strided, test[0]) == (False, False)
+
+
+@pytest.mark.usefixtures("_bf16")
+def test_bf16_costs_no_strength(net, test):
+    fast_run, exact = (cm.evaluate(net, test=test, eps=0.06, bf16=bf16) for bf16 in (True, False))
+    assert 0.1 < fast_run.robust_accuracy <= exact.robust_accuracy < exact.clean_accuracy - 0.1
+
+
+def test_chunks_change_nothing_and_never_split_a_coupled_batch(net, test, monkeypatch):
+    def attacked(defense):
+        return cm.attack(
+            net, defense, test=test, eps=0.1, method="pooled", rounds=2, steps=3, bf16=False
+        )
+
+    whole = attacked(None), attacked(cm.defenses.BatchNorm())
+    monkeypatch.setattr("countermove.attacks.surrogate.chunk_rows", lambda *_: 7)
+    for before, after in zip(
+        whole, (attacked(None), attacked(cm.defenses.BatchNorm())), strict=True
+    ):
+        assert (before != after).float().mean() < 0.01
+
+
+def test_attacks_compute_no_gradient_for_weights(linear):
+    asked = []
+
+    def watched(model, x, source):
+        model.weight.register_hook(asked.append)
+        return model
+
+    cm.attack(linear.model, watched, **linear.game, eps=0.5, method="pooled", rounds=2)
+    assert not asked
+
+
+def test_traits(net, test):
+    noisy = nn.Sequential(net, nn.Dropout(0.5))
+    for predictor, expected in [
+        (net, Traits(random=False, coupled=False)),
+        (noisy, Traits(random=True, coupled=False)),
+        (LiveStatistics(net), Traits(random=False, coupled=True)),
+        (LiveStatistics(noisy), Traits(random=True, coupled=True)),
+        (lambda x: net(x) * (1 + (len(x) > 50)), Traits(random=False, coupled=True)),
+    ]:
+        assert traits_of(predictor, test[0]) == expected
+
+
+def test_a_defense_that_trains_under_autocast_sees_its_own_updates(linear):
+    def trained(model, x, source):
+        model.reset_parameters()
+        optimizer = torch.optim.Adam(model.parameters(), 0.1)
+        for _ in range(30):
+            with torch.autocast("cpu"):
+                logits = model(source[0])
+            optimizer.zero_grad()
+            F.cross_entropy(logits.float(), source[1]).backward()
+            optimizer.step()
+        assert accuracy(lambda _: logits, None, source[1]) > 0.9
+        return model
+
+    labels = cm.predict(linear.model, trained, linear.x, source=(linear.x, linear.y), seed=0)
+    assert (labels == linear.y).float().mean() > 0.9
+
+
+def test_a_batch_that_cannot_fit_is_refused_early(net, test, monkeypatch):
+    memory = type("Memory", (), {"total": 2**18})
+    monkeypatch.setattr("psutil.virtual_memory", memory)
+    with pytest.raises(cm.InputError, match="batch_size"):
+        cm.evaluate(net, lambda *_: pytest.fail("ran"), test=test, eps=0.1)

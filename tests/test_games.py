@@ -1,0 +1,134 @@
+"""The games: batches, state, poisoning and minimax."""
+
+import copy
+
+import pytest
+import torch
+from conftest import accuracy, codes, identity, unchanged
+
+import countermove as cm
+from countermove.defenses import BatchNorm, Tent
+
+
+def test_defaults_come_from_the_defense_and_stand_in_the_verdict(net):
+    test = [values[:201] for values in cm.data.digits()]
+    for defense, game, size in (Tent(), "online", 200), (identity, "maximin", 201):
+        result = cm.evaluate(net, defense, test=test, eps=0.4, attacks=[unchanged], trials=1)
+        assert f"{game} game with batches of {size}" in result.verdict
+        assert sorted(row for batch in result.batches for row in batch) == list(range(201))
+
+
+def test_the_online_attacker_rehearses_from_the_state_its_batches_left(linear):
+    """The defense mirrors its inputs' features every other batch, so a stale state misleads."""
+    flip = torch.arange(20).flip(0)
+    mirrored = copy.deepcopy(linear.model)
+    mirrored.weight.data = mirrored.weight.data[:, flip]
+    x = torch.cat([linear.x[:100], linear.x[100:, flip]])
+
+    def alternating(model, x, source, state):
+        return (mirrored if state else model), not state
+
+    result = cm.evaluate(
+        linear.model,
+        alternating,
+        test=(x, linear.y),
+        bounds=None,
+        eps=0.6,
+        batch_size=100,
+        order="given",
+    )
+    assert result.robust_accuracy == linear.robust_accuracy(0.6)
+
+
+def test_the_singleton_game(linear):
+    test = linear.x[:6], linear.y[:6]
+    result = cm.evaluate(
+        linear.model, identity, test=test, bounds=None, eps=0.6, batch_size=1, attacks="quick"
+    )
+    assert result.robust_accuracy == float((linear.worst_margin(0.6)[:6] < 0).double().mean())
+
+
+def stored_statistics(model, x, source):
+    """Test-batch BatchNorm as users often write it, with no gradient from batch to statistics."""
+    for layer in model[1], model[4]:
+        layer.momentum = 1.0
+    model.train()(x)
+    return model.eval()
+
+
+@pytest.mark.parametrize("defense", [BatchNorm(), stored_statistics])
+def test_poison_harms_the_rows_it_does_not_own(net, test, defense):
+    x, y = test
+    owned = torch.arange(96) < 48
+    result = cm.evaluate(net, defense, test=test, eps=1.0, controlled=owned, attacks="quick")
+    assert result.adversarial[~owned].equal(x[~owned])
+    labels = cm.predict(net, defense, result.adversarial)
+    assert result.robust_accuracy == float((labels == y)[~owned].double().mean())
+    assert result.robust_accuracy < result.clean_accuracy - 0.3
+    assert result.controls["static"].accuracy == accuracy(net, x[~owned], y[~owned])
+
+
+def test_a_share_is_owned_in_each_batch(net, test):
+    result = cm.evaluate(
+        net, identity, test=test, eps=1.0, controlled=0.25, batch_size=32, attacks=[unchanged]
+    )
+    assert [len(set(batch) & set(result.settings.owned)) for batch in result.batches] == [8, 8, 8]
+    assert result.settings.inputs == 72
+
+
+def test_targeted_poison(net, test):
+    target = torch.full((96,), -1)
+    target[-1] = net(test[0][-1:]).topk(2).indices[0, 1]
+    owned = torch.arange(96) < 48
+    result = cm.evaluate(
+        net, BatchNorm(), test=test, eps=1.0, controlled=owned, target=target, attacks="quick"
+    )
+    assert result.attacks["auto"].target_success == 1
+    assert "targeted" in codes(result)
+
+
+def test_poison_with_no_path_is_flagged(linear):
+    result = cm.evaluate(
+        linear.model, identity, **linear.game, eps=1, controlled=0.2, attacks="quick"
+    )
+    assert codes(result) == ["no-poison-path"]
+
+
+def test_minimax_gives_the_second_attacker_the_secret_model(linear):
+    def secret(model, x, source):
+        model.weight.data += 0.6 * torch.randn_like(model.weight)
+        return model
+
+    keywords = {**linear.game, "eps": 0.6, "attacks": "quick"}
+    maximin = cm.evaluate(linear.model, secret, **keywords)
+    minimax = cm.evaluate(
+        linear.model, secret, game="minimax", fresh=(linear.x, linear.y), **keywords
+    )
+    assert minimax.robust_accuracy < maximin.robust_accuracy - 0.05
+
+
+def test_minimax_sets_half_aside_and_never_shows_it_to_the_defense(linear):
+    shown = set()
+
+    def spy(model, x, source):
+        shown.update(torch.cdist(x, linear.x).argmin(1).tolist())
+        return model
+
+    keywords = {**linear.game, "eps": 0.01, "game": "minimax"}
+    for x in (
+        cm.evaluate(linear.model, spy, attacks="quick", **keywords).adversarial,
+        cm.attack(linear.model, spy, method="pgd", **keywords),
+    ):
+        fresh = torch.cdist(x, linear.x).argmin(1).tolist()
+        assert fresh == sorted(set(range(200)) - shown)
+        assert len(fresh) == 100
+
+
+@pytest.mark.parametrize("defense", [BatchNorm(), Tent(), lambda model, x, source: model.train()])
+def test_minimax_freezes_the_statistics_of_u(net, test, defense):
+    x, y = test
+    u = 0.1 * x + 0.8
+    result = cm.evaluate(net, defense, test=(u, y), fresh=test, game="minimax", eps=0, trials=1)
+    peer = stored_statistics(copy.deepcopy(net), u, None)
+    assert result.clean_accuracy == pytest.approx(accuracy(peer, x, y), abs=0.011)
+    assert result.clean_accuracy < accuracy(net, x, y) - 0.1
