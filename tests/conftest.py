@@ -1,9 +1,17 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from PIL import Image
 from torch import nn
+from typer.testing import CliRunner
 
 import countermove as cm
+from countermove.cli import app
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -85,3 +93,59 @@ def codes(result):
 
 def play(case, defense=None, **keywords):
     return cm.evaluate(case.model, defense, **case.game | {"eps": 0.6} | keywords)
+
+
+NETS = """
+from torch import nn
+
+def net():
+    return nn.Sequential(
+        *(nn.Conv2d(1, 8, 5, 2), nn.BatchNorm2d(8), nn.ReLU()),
+        *(nn.Conv2d(8, 16, 3, 2), nn.BatchNorm2d(16), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(400, 10)),
+    )
+
+def table():
+    return nn.Linear(20, 5)
+
+def scaled(model, x, source, by=1.0):
+    print("adapting")
+    return lambda batch: by * model(batch)
+"""
+NET = "--model", "nets.py:net", "--weights", "net.pt"
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, net, test):
+    """A user's working folder: code, a checkpoint and test data."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "nets.py").write_text(NETS)
+    torch.save(net.state_dict(), "net.pt")
+    np.savez("test.npz", x=test[0].numpy(), y=test[1].numpy())
+    yield tmp_path
+    sys.modules.pop("nets", None)
+
+
+def command(*words, status=0):
+    done = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done
+
+
+def figures(*words):
+    """The JSON that a quick `countermove evaluate` prints."""
+    return json.loads(command("evaluate", "--attacks", "pgd", "--json", *words).stdout)
+
+
+def refusal(*words):
+    done = command(*words, status=2)
+    assert not done.stdout
+    return done.stderr
+
+
+def write_images(folder, x, y, name=str, change=lambda image: image, suffix="png"):
+    for row, (image, label) in enumerate(zip(x, y.tolist(), strict=True)):
+        path = Path(folder, name(label), f"{row:03}.{suffix}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        change(Image.fromarray((255 * image[0]).round().byte().numpy())).save(path)

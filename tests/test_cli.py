@@ -44,4 +44,4 @@ def test_demo_prints_the_same_figures_as_a_table_and_as_json():
     text = " ".join(table.stdout.split())
     assert f"keeps {result['robust_accuracy']:.1%}" in text
     assert f"the paper's FPAM {result['attacks']['fpam']['accuracy']:.1%}" in text
-    assert f"(control) {result['controls']['blind']['accuracy']:.1%}" in text
+    assert f"blind to the batch {result['controls']['blind']['accuracy']:.1%}" in text

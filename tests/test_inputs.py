@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import codes, identity
+from conftest import Linear, codes, identity
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -73,6 +73,12 @@ HABITS = {
     "trailing-ones": lambda net, x: net(x)[..., None, None],
     "in-place": lambda net, x: net(x.sub_(0.5) + 0.5),
     "quantised": lambda net, x: net(x.mul(255).byte() / 255),
+    "rounded": lambda net, x: net(x.mul(255).round() / 255),
+    "log-softmax": lambda net, x: net(x).log_softmax(1),
+    "squeezed": lambda net, x: net(x).squeeze(),
+    "numpy": lambda net, x: net(x).detach().numpy(),
+    "no-grad": torch.no_grad()(lambda net, x: net(x)),
+    "keeps-its-output": lambda net, x: setattr(net, "last", net(x)) or net.last,
 }
 
 
@@ -80,6 +86,42 @@ HABITS = {
 def test_habits_of_models(net, test, clean, habit):
     result = cm.evaluate(Wrapped(net, habit), test=test, **FAST)
     assert result.robust_accuracy == pytest.approx(clean.robust_accuracy, abs=0.035)
+
+
+def weight_normed(net):
+    nn.utils.weight_norm(net[7].requires_grad_())
+    return net
+
+
+def exported(net):
+    shapes = ({0: torch.export.Dim.AUTO},)
+    return torch.export.export(net, (torch.rand(4, 1, 28, 28),), dynamic_shapes=shapes).module()
+
+
+KINDS = {
+    "function": lambda net: lambda x: net(x),
+    "parallel": nn.DataParallel,
+    "compiled": torch.compile,
+    "scripted": torch.jit.script,
+    "traced": lambda net: torch.jit.trace(net, torch.rand(2, 1, 28, 28)),
+    "exported": exported,
+    "weight-norm": weight_normed,
+    "channels-last": lambda net: net.to(memory_format=torch.channels_last),
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_kinds_of_models(net, test, clean, kind, tmp_path):
+    result = cm.evaluate(kind(copy.deepcopy(net)), test=test, **FAST, out=tmp_path)
+    assert result.robust_accuracy == pytest.approx(clean.robust_accuracy, abs=0.011)
+
+
+@pytest.mark.parametrize("output", [lambda z: z, lambda z: z[:, None], torch.sigmoid])
+def test_a_binary_model_with_one_score(output):
+    two = Linear(classes=2)
+    model = Wrapped(two.model, lambda net, x: output(net(x).diff()[:, 0]))
+    assert cm.evaluate(model, **two.game, eps=0.6).robust_accuracy == two.robust_accuracy(0.6)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
@@ -147,7 +189,7 @@ def test_ambiguous_and_self_changing_models_are_refused(net, test):
 
     for forward, message in [
         (lambda net, x: (net(x), x.flatten(1)), "2 tensors"),
-        (lambda net, x: net(x)[:, :1], "binary logit"),
+        (lambda net, x: net(x).argmax(1, keepdim=True).expand(-1, 3), "float scores"),
         (drifting, "changes itself"),
     ]:
         with pytest.raises(cm.InputError, match=message):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq
 
 import countermove as cm
+from countermove.grid import Grid
 from countermove.referee.attacker import admit
 from countermove.referee.options import Options, read_threat
 from countermove.threat import Threat
@@ -69,7 +70,7 @@ def test_l2_projection_is_the_nearest_point_of_ball_and_box(seed, eps):
 def test_admitted_inputs_are_in_budget_in_the_callers_precision(seed, threat, dtype):
     x, far, _ = draw(seed, dtype)
     points = threat.around(x.float()).project(far.float())
-    admitted = admit(points, x, torch.ones(6, dtype=torch.bool), threat)
+    admitted = admit(points, x, torch.ones(6, dtype=torch.bool), threat, Grid(dtype))
     assert admitted.dtype == dtype
     assert_allowed(admitted, x, threat)
     assert (admitted.float() - points).abs().max() <= 4 * torch.finfo(dtype).eps
@@ -93,3 +94,15 @@ def test_any_text_is_a_budget_or_an_input_error(text):
 def test_bad_budgets_are_refused(eps):
     with pytest.raises(cm.InputError, match="eps"):
         read_threat(eps, Options())
+
+
+@given(st.integers(0, 999), st.sampled_from(["linf", "l2"]), st.floats(0, 1))
+def test_pixels_stay_on_the_grid_and_in_budget(seed, norm, eps):
+    generator = torch.Generator().manual_seed(seed)
+    ball = Threat(eps, norm).around(torch.randint(256, (6, 30), generator=generator) / 255)
+    points = ball.sample(generator)
+    snapped = Grid(torch.float32, pixels=True).snap(points, ball)
+    assert snapped.equal((255 * snapped).round().byte() / 255)
+    assert (snapped - points).abs().max() <= 1 / 255
+    assert ball.length(snapped - ball.center).max() <= eps + 1e-6
+    assert Grid(torch.float32, pixels=True).snap(snapped, ball).equal(snapped)

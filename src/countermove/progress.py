@@ -1,51 +1,99 @@
-"""Progress bars. Work reports through `track`, and is silent outside `showing`."""
+"""Progress. Work reports through `track` and `say`, and is silent outside `showing`."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from importlib import import_module
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 T = TypeVar("T")
 
-_bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
+_SHORT = 5.0  # Seconds. Unless progress is asked for, a run that ends sooner says nothing
+_LOG_EVERY, _REDRAW_EVERY = 30.0, 0.5
+
+
+class _Display:
+    """Bars in a terminal or a notebook, and a line now and then elsewhere."""
+
+    def __init__(self, delay: float) -> None:
+        self.console = Console(stderr=True)
+        label = TextColumn("{task.description}", markup=False)
+        self.bars = Progress(
+            *(label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()),
+            console=self.console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=1 / _REDRAW_EVERY,
+            disable=self.console.is_jupyter or not self.console.is_interactive,
+        )
+        self.cell: Any = None  # The notebook output that the bars are drawn in
+        self.lines: list[str] = []
+        self.drawn = time.monotonic()
+        self.quiet_until = self.drawn + delay
+
+    def refresh(self) -> None:
+        if (now := time.monotonic()) < self.quiet_until:
+            return
+        while self.lines:
+            self.console.print(self.lines.pop(0), markup=False, highlight=False, soft_wrap=True)
+        if self.console.is_jupyter:
+            if now - self.drawn > _REDRAW_EVERY:
+                self.drawn, table = now, self.bars.make_tasks_table(self.bars.tasks)
+                # Rich's own live display would need ipywidgets.
+                if self.cell is None:
+                    self.cell = import_module("IPython.display").display(table, display_id=True)
+                self.cell.update(table)
+        elif self.bars.disable and self.bars.tasks and now - self.drawn > _LOG_EVERY:
+            self.drawn = now
+            steps = (f"{t.description.strip()} {t.completed}/{t.total}" for t in self.bars.tasks)
+            self.lines.append("  " + ", ".join(steps))
+            self.refresh()
+
+
+_display: ContextVar[_Display | None] = ContextVar("display", default=None)
 _silent = ContextVar("silent", default=False)
 
 
 @contextmanager
 def showing(wanted: bool | None) -> Iterator[None]:
-    """Show the work inside on standard error. `None` means only in a terminal or a notebook."""
-    console = Console(stderr=True)
-    if wanted is None:
-        wanted = console.is_terminal or console.is_jupyter
-    if not wanted or _bars.get() is not None:
+    """Show the work inside on standard error. `None` means only if it takes a while."""
+    if wanted is False or _display.get() is not None:
         yield
         return
-    label = TextColumn("{task.description}", markup=False)
-    columns = label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4
-    ) as bars:
-        token = _bars.set(bars)
-        try:
-            yield
-        finally:
-            _bars.reset(token)
+    display = _Display(delay=0 if wanted else _SHORT)
+    token = _display.set(display)
+    try:
+        display.bars.start()
+        yield
+    finally:
+        _display.reset(token)
+        if not display.bars.disable:
+            display.bars.stop()
+        if display.cell is not None:
+            display.cell.update({"text/plain": ""}, raw=True)
+
+
+def is_shown() -> bool:
+    return _display.get() is not None and not _silent.get()
 
 
 def track(items: Sequence[T], label: str) -> Iterator[T]:
     """Iterate under a bar that goes away when the loop ends."""
-    bars = _bars.get()
-    if bars is None:
+    display = _display.get()
+    if display is None or len(items) < 2:
         yield from items
         return
+    bars = display.bars
     task = bars.add_task("  " * len(bars.task_ids) + label, total=len(items))
     try:
         for item in items:
             yield item
             bars.advance(task)
+            display.refresh()
     finally:
         bars.remove_task(task)
 
@@ -61,6 +109,7 @@ def silent() -> Iterator[None]:
 
 
 def say(line: str) -> None:
-    """Leave a line above the bars. Where bars can't be drawn, these lines are the log."""
-    if (bars := _bars.get()) is not None and not _silent.get():
-        bars.console.print(line, markup=False, highlight=False)
+    """Leave a line above the bars."""
+    if (display := _display.get()) is not None and not _silent.get():
+        display.lines.append(line)
+        display.refresh()

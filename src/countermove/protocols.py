@@ -1,14 +1,36 @@
 """What a defense is, and what it can offer an attacker beyond a black box."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from countermove.runtime.predictor import Labelled
+from countermove.settings import Settings
 
 # `defense(model, x, source)` gives a predictor. One that takes `state=` gives (predictor, state).
 Defense = Callable[..., Any]
+
+
+GameName = Literal["maximin", "online", "minimax"]
+Order = NonNegativeInt | Literal["given"]
+
+
+class Rows(Protocol):
+    """Inputs that can be fetched by their numbers: a tensor, or files that stay on disk."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Tensor, /) -> Tensor: ...
+
+
+class Diagnosis(Settings):
+    """How an adaptation went. A defense may set one as its predictor's attribute `diagnosis`."""
+
+    curves: dict[str, tuple[float, ...]] = Field(default_factory=dict)  # Drawn in the report
+    # Code to message. Those of the clean run join the result's flags.
+    flags: dict[str, str] = Field(default_factory=dict)
 
 
 class Learner(Protocol):

@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from countermove.ascent import Climb, Reading, advance
-from countermove.attacks.base import Attack
+from countermove.attacks.base import Attack, Work
 from countermove.attacks.goal import Goal, Loss
 from countermove.attacks.siege import Siege
 from countermove.attacks.view import View
@@ -90,6 +90,10 @@ class APGD(Attack):
     @property
     def name(self) -> str:
         return {"both": "apgd", "ce": "apgd-ce", "targeted-dlr": "apgd-t"}[self.loss]
+
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        runs = (self.loss != "targeted-dlr") + (self.loss != "ce") * min(self.targets, classes - 1)
+        return Work(2 if static else runs * self.steps), Work(runs * self.steps)
 
     def __call__(self, view: View) -> Tensor:
         siege = Siege(view, view.base(self.surrogate), view.static and self.surrogate is None)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from countermove.ascent import MomentumStep
 from countermove.attacks.apgd import APGD, auto_step
-from countermove.attacks.base import Attack
+from countermove.attacks.base import Attack, Work
 from countermove.attacks.pooled import against_pool
 from countermove.attacks.siege import Siege
 from countermove.attacks.square import Square
@@ -38,6 +38,15 @@ class Auto(Attack):
     patience: PositiveInt = 3  # Stop after this many rounds without a gain
     targets: PositiveInt = 9  # Wrong classes to try for each input
     queries: NonNegativeInt = 1000  # Of Square; five times as many if gradients are masked
+
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        least, most = APGD(steps=self.steps, targets=self.targets).work(static, classes)
+        if static:
+            return least, Work(most.steps + (4 * self.steps + self.queries) / 16)
+        rounds = min(self.rounds, 2)
+        return Work(rounds * self.steps, rounds), Work(
+            self.rounds * self.steps + most.steps, self.rounds
+        )
 
     def __call__(self, view: View) -> Tensor:
         if view.static and self.surrogate is None:

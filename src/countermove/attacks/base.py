@@ -1,7 +1,7 @@
 """What the built-in attacks share."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -13,6 +13,11 @@ from countermove.attacks.view import View
 from countermove.settings import Settings
 
 
+class Work(NamedTuple):
+    steps: float  # Gradient steps, each on every input
+    runs: float = 0  # Of the defense
+
+
 class Attack(Settings):
     method: ClassVar[str]
     adaptive: ClassVar[bool] = True  # Whether it attacks the defense, and not just one model
@@ -22,6 +27,10 @@ class Attack(Settings):
     @property
     def name(self) -> str:
         return self.method
+
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        """About the least and the most that it will do, for the forecast."""
+        return Work(0), Work(0)
 
     @abstractmethod
     def __call__(self, view: View) -> Tensor:

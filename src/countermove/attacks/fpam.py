@@ -6,6 +6,7 @@ from typing import ClassVar
 from pydantic import NonNegativeInt
 from torch import Tensor
 
+from countermove.attacks.base import Work
 from countermove.attacks.pgd import PGDBased
 from countermove.attacks.view import View
 from countermove.progress import track
@@ -17,6 +18,9 @@ class FPAM(PGDBased):
     method: ClassVar[str] = "fpam"
 
     rounds: NonNegativeInt = 6  # The paper's k
+
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        return (Work((self.rounds + 1) * self.steps, self.rounds),) * 2
 
     def __call__(self, view: View) -> Tensor:
         batch = self.against(view, view.base(self.surrogate))

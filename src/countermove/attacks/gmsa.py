@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from countermove.ascent import Reading
-from countermove.attacks.base import objective_on
+from countermove.attacks.base import Work, objective_on
 from countermove.attacks.pgd import PGDBased
 from countermove.attacks.surrogate import Surrogate
 from countermove.attacks.view import View
@@ -20,6 +20,10 @@ class GMSA(PGDBased):
     """Each round attacks F and every adapted model so far. The round that did best is returned."""
 
     rounds: PositiveInt = 10
+
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        steps = self.steps * self.rounds * (self.rounds + 1) / 2
+        return Work(steps, self.rounds), Work(steps * (1 + self.rounds / 3), self.rounds)
 
     def __call__(self, view: View) -> Tensor:
         models, batches = [view.base(self.surrogate)], []

@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from countermove.ascent import Objective, Reading, ascend
+from countermove.attacks.base import Work
 from countermove.attacks.pgd import PGDBased
 from countermove.attacks.view import View
 from countermove.progress import track
@@ -22,6 +23,9 @@ class JFPAM(PGDBased):
     steps: PositiveInt = 7
     rounds: NonNegativeInt = 100  # The paper's k: passes over the batch
     minibatch: PositiveInt = 128
+
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        return (Work((self.rounds + 1) * (self.steps + 3)),) * 2
 
     def __call__(self, view: View) -> Tensor:
         batch = self.against(view, view.base(self.surrogate))

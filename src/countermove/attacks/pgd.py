@@ -6,7 +6,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from countermove.ascent import FixedStep, Objective, ascend
-from countermove.attacks.base import Attack, objective_on
+from countermove.attacks.base import Attack, Work, objective_on
 from countermove.attacks.surrogate import Surrogate
 from countermove.attacks.view import View
 
@@ -27,7 +27,9 @@ class PGDBased(Attack):
     def maximise(self, view: View, objective: Objective, times: int = 1) -> Tensor:
         """From the clean batch plus noise, each input's iterate of highest loss."""
         start = view.ball.sample(view.generator)
-        return ascend(objective, view.ball, self.rule(view), start, self.steps * times)
+        return view.step(
+            lambda: ascend(objective, view.ball, self.rule(view), start, self.steps * times)
+        )
 
     def against(self, view: View, model: Surrogate) -> Tensor:
         return self.maximise(view, objective_on(view, model, view.goal.log_odds))
@@ -38,6 +40,9 @@ class PGD(PGDBased):
 
     method: ClassVar[str] = "pgd"
     adaptive: ClassVar[bool] = False
+
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        return (Work(self.steps),) * 2
 
     def __call__(self, view: View) -> Tensor:
         return self.against(view, view.base(self.surrogate))

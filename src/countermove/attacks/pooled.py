@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from countermove.ascent import MomentumStep, Reading, ascend
-from countermove.attacks.base import Attack, objective_on
+from countermove.attacks.base import Attack, Work, objective_on
 from countermove.attacks.goal import Loss, saturating
 from countermove.attacks.surrogate import Surrogate
 from countermove.attacks.view import View
@@ -34,7 +34,7 @@ def against_pool(
         return objectives[index](points, active)
 
     ball = view.ball if rows is None else view.ball[rows]
-    return ascend(drawn, ball, rule, start, steps, keep_best=False)
+    return view.step(lambda: ascend(drawn, ball, rule, start, steps, keep_best=False))
 
 
 class Pooled(Attack):
@@ -44,6 +44,9 @@ class Pooled(Attack):
 
     steps: PositiveInt = 40
     rounds: PositiveInt = 6
+
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        return (Work(self.rounds * self.steps, self.rounds),) * 2
 
     def __call__(self, view: View) -> Tensor:
         pool, batch, best = [view.base(self.surrogate)], view.x, view.x

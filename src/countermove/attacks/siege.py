@@ -50,7 +50,7 @@ class Siege:
         ball = self.view.ball[rows]
         objective = objective_on(self.view, self.model, loss, rows, self.stop_early, exact)
         start = self.best[rows] if resume else ball.sample(self.view.generator)
-        return self.offer(rows, ascend(objective, ball, rule, start, steps))
+        return self.offer(rows, self.view.step(lambda: ascend(objective, ball, rule, start, steps)))
 
     def offer(self, rows: Tensor, points: Tensor) -> int:
         """Keep those of `points` that beat their row's best. Returns how many rows fell."""

@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from countermove.ascent import advance
-from countermove.attacks.base import Attack
+from countermove.attacks.base import Attack, Work
 from countermove.attacks.siege import Siege
 from countermove.attacks.view import View
 from countermove.progress import track
@@ -27,6 +27,9 @@ class Square(Attack):
 
     steps: PositiveInt = 5000  # Queries for each input
 
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        return Work(10 if static else self.steps / 2), Work(self.steps / 2)
+
     def __call__(self, view: View) -> Tensor:
         siege = Siege(view, view.base(self.surrogate), view.static and self.surrogate is None)
         self.press(siege, siege.standing())
@@ -34,15 +37,19 @@ class Square(Attack):
 
     def press(self, siege: Siege, rows: Tensor) -> int:
         """Search on `rows`, and return how many fell."""
-        view, model, fallen = siege.view, siege.model, 0
         if not len(rows):
             return 0
+        return siege.offer(rows, siege.view.step(lambda: self._search(siege, rows)))
+
+    def _search(self, siege: Siege, rows: Tensor) -> Tensor:
+        view, found = siege.view, siege.best.clone()
+        active, ball = rows, view.ball[rows]
 
         def margin_at(points: Tensor) -> Tensor:
             # Rounding would drown the small gains that the search lives on.
-            return view.goal.margin(model.logits(view.stored(points, rows), exact=True), rows)
+            logits = siege.model.logits(view.stored(points, active), exact=True)
+            return view.goal.margin(logits, active)
 
-        ball = view.ball[rows]
         point = advance(ball, ball.center, _stripes(ball.center, view.generator), ball.radius)
         margin = margin_at(point)
         for query in track(range(1, self.steps), "queries"):
@@ -53,11 +60,12 @@ class Square(Attack):
             point = torch.where(per_row(trial_margin > margin, point), trial, point)
             margin = margin.maximum(trial_margin)
             if siege.stop_early and query % 25 == 0 and (won := margin > 1e-3).any():
-                fallen += siege.offer(rows[won], point[won])
-                rows, ball, point, margin = rows[~won], ball[~won], point[~won], margin[~won]
-                if not len(rows):
-                    return fallen
-        return fallen + siege.offer(rows, point)
+                found[active[won]] = point[won]
+                active, ball, point, margin = active[~won], ball[~won], point[~won], margin[~won]
+                if not len(active):
+                    break
+        found[active] = point
+        return found[rows]
 
 
 def _as_images(x: Tensor) -> tuple[int, ...]:

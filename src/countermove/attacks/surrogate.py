@@ -17,6 +17,7 @@ from countermove.runtime.fast import (
     probe_loss,
 )
 from countermove.runtime.predictor import Predictor, logits_of
+from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.traits import Footprint, Traits, footprint_of
 
 _DRAWS = 4, 32  # The fewest and most passes that a random predictor's gradient is averaged over
@@ -65,7 +66,10 @@ class Surrogate:
         if not self.traits.random:
             return 1
         form, (fewest, most) = self._differentiable[0], _DRAWS
-        passes = [input_gradient(form, self._sample, probe_loss, Shortcuts())[1] for _ in range(8)]
+        with seeded(Seed(0)):
+            passes = [
+                input_gradient(form, self._sample, probe_loss, Shortcuts())[1] for _ in range(8)
+            ]
         noise, mean = torch.var_mean(torch.stack(passes).float().nan_to_num(0, 0, 0), 0)
         signal = (mean.square().sum() - noise.sum() / len(passes)).clamp(min=1e-30)
         return int((4 * noise.sum() / signal).clamp(fewest, most))
@@ -118,7 +122,8 @@ def _bound(loss: Loss, rows: Tensor) -> Callable[[Tensor], Tensor]:
 def _dead_share(predictor: Predictor, x: Tensor) -> float:
     """The share of `x` with a useless gradient; more than 1 if asking for one fails."""
     try:
-        gradient = input_gradient(predictor, x, probe_loss, Shortcuts())[1].flatten(1)
+        with seeded(Seed(0)):
+            gradient = input_gradient(predictor, x, probe_loss, Shortcuts())[1].flatten(1)
     except torch.OutOfMemoryError:
         raise
     except Exception:

@@ -7,13 +7,15 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from countermove.attacks.diary import Diary, Log
 from countermove.attacks.goal import Goal, Loss
 from countermove.attacks.surrogate import Surrogate
 from countermove.grid import Grid
 from countermove.protocols import Learner
+from countermove.runtime.copies import private_copy
 from countermove.runtime.device import require_memory
 from countermove.runtime.fast import sampled_traits
-from countermove.runtime.predictor import Labelled, Predictor, logits_of, private_copy
+from countermove.runtime.predictor import Labelled, Predictor, logits_of
 from countermove.runtime.statistics import LiveStatistics
 from countermove.runtime.traits import Traits, footprint_of, traits_of
 from countermove.threat import Ball, Threat
@@ -38,15 +40,6 @@ class Rehearsal:
 
 
 @dataclass
-class Log:
-    """What an attack spent and met, over all its batches."""
-
-    defense_runs: int = 0
-    gradients: int = 0
-    flags: set[str] = field(default_factory=set)
-
-
-@dataclass
 class View:
     model: nn.Module  # A copy of F
     x: Tensor
@@ -57,15 +50,26 @@ class View:
     source: Labelled | None
     threat: Threat
     static: bool  # No defense, and F gives each input one answer
-    generator: torch.Generator
     _grid: Grid
     _traits: Traits
     _dtype: torch.dtype
     _bf16: bool
     _defend: Callable[[Tensor], tuple[Predictor, Tensor, Tensor]]
     _learn: Callable[[Tensor, int], Learner]
-    log: Log
+    _diary: Diary
     curve: list[float] = field(default_factory=list)  # The accuracy of each rehearsal
+
+    @property
+    def generator(self) -> torch.Generator:
+        return self._diary.generator
+
+    @property
+    def log(self) -> Log:
+        return self._diary.log
+
+    def step(self, work: Callable[[], Tensor]) -> Tensor:
+        """Do `work`, unless a killed run already has. It must not rehearse or change state."""
+        return self._diary.step(work)
 
     @cached_property
     def ball(self) -> Ball:

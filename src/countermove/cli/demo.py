@@ -1,20 +1,23 @@
 """`countermove demo`: the whole game on the digits that ship in the package."""
 
+from pathlib import Path
+
 from rich.console import Console
 
 from countermove.attacks import FPAM, JFPAM, Auto, Transfer
-from countermove.data import digits
+from countermove.data.sets import NAMED
 from countermove.defenses import DANN, Retrain
-from countermove.models import digit_net
+from countermove.models import small_digit_net
 from countermove.progress import say, showing
 from countermove.referee.api import evaluate
-from countermove.referee.result import Result, score_table
+from countermove.referee.result import Result
+from countermove.report.tables import score_table
 from countermove.runtime.device import choose_device
 from countermove.runtime.seeds import Seed, seeded
 
 TEST_DIGITS = 1000
-STEPS = 800
-ATTACKS = (Transfer(), FPAM(rounds=3), JFPAM(rounds=40), Auto(steps=50, rounds=10))
+STEPS = 600
+ATTACKS = (Transfer(), FPAM(rounds=3), JFPAM(rounds=30), Auto(steps=50, rounds=12))
 TRIALS = 2
 
 _LABELS = {
@@ -25,35 +28,33 @@ _LABELS = {
 }
 
 
-def run(seed: int) -> Result:
+def run(seed: int, out: Path | None) -> Result:
     device = choose_device(None)
-    x, y = (values.to(device) for values in digits())
-    test, source = (x[:TEST_DIGITS], y[:TEST_DIGITS]), (x[TEST_DIGITS:], y[TEST_DIGITS:])
+    xs, ys = (values.to(device) for values in NAMED["digits"]("train"))
+    x, y = (values[:TEST_DIGITS] for values in NAMED["digits"]("test"))
     with showing(True):
-        say(f"Training on {len(source[0])} digits, then attacking {TEST_DIGITS} others.")
+        say(f"Training on {len(xs)} digits, then attacking {len(x)} others.")
         with seeded(Seed(seed).child("training")):
-            model = Retrain(steps=STEPS)(digit_net().to(device), test[0], source)
-        defense = DANN(steps=STEPS)
+            model = Retrain(steps=STEPS)(small_digit_net().to(device), x, (xs, ys))
         return evaluate(
             model,
-            defense,
-            test=test,
-            source=source,
+            DANN(steps=STEPS, lr=0.008, reversal=0.3),
+            test=(x, y),
+            source=(xs, ys),
             eps=0.3,
             attacks=ATTACKS,
             trials=TRIALS,
             seed=seed,
+            out=out,
+            command=f"countermove demo --seed {seed}",
         )
 
 
 def show(result: Result) -> None:
-    console = Console(highlight=False, markup=False)
-    sections = [
-        [("Static model under attack (control)", result.controls["static"])],
-        [(label, result.attacks[name]) for name, label in _LABELS.items()],
-        [("DANN blind to the batch (control)", result.controls["blind"])],
+    scores = [
+        ("DANN, no attack", result.clean),
+        *((label, result.attacks[name]) for name, label in _LABELS.items()),
+        ("Control: static model under attack", result.controls["static"]),
+        ("Control: DANN blind to the batch", result.controls["blind"]),
     ]
-    console.print(score_table(sections))
-    console.print(result.verdict)
-    for flag in result.flags:
-        console.print(f"Flag {flag.code}: {flag.message}")
+    Console().print(result.shown(score_table(scores)))

@@ -43,13 +43,16 @@ def read_inputs(value: Any, name: str, bounds: Bounds) -> Tensor:
             f"{tuple(x.shape)}. For a single input x, pass x[None]."
         )
     if not x.is_floating_point():
-        x = x.float()
-        if bounds == (0, 1) and x.ndim > 2 and 1 < x.max() <= 255:
-            x = x / 255
+        x = x.float() / (255 if is_pixels(x, float(x.float().max()), bounds) else 1)
     if not all(end.isfinite() for end in x.aminmax()):
         row = int((~x.isfinite()).flatten(1).any(1).nonzero()[0])
         raise InputError(f"{name} holds NaN or infinity, first in row {row}. Drop or fill those.")
     return x
+
+
+def is_pixels(x: Tensor, peak: float, bounds: Bounds) -> bool:
+    """Whether inputs like `x`, whose largest value is `peak`, are to be divided by 255."""
+    return not x.is_floating_point() and bounds == (0, 1) and x.ndim > 2 and 1 < peak <= 255
 
 
 def read_labels(value: Any, name: str, count: int) -> Tensor:
@@ -103,7 +106,7 @@ def within_bounds(x: Tensor, name: str, bounds: Bounds) -> Tensor:
     else:
         fix = (
             "It looks normalised. Pass the raw inputs, and put the normalisation in the model, "
-            "as in forward(x) = net((x - mean) / std)"
+            "with cm.models.Normalised(net, mean, std) or --mean and --std"
         )
     raise InputError(
         f"{name} runs from {least:.4g} to {most:.4g}, outside bounds=({low:g}, {high:g}). {fix}. "

@@ -6,25 +6,33 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from countermove.defenses.features import Features
 from countermove.defenses.parts import batch_norms, needed_source
+from countermove.protocols import Diagnosis
 from countermove.runtime.predictor import Labelled
 from countermove.training.loop import Recipe, Trainer, minibatches, reinitialise
 
+_CRITIC_WON = (
+    "DANN's critic tells the clean test inputs from the source without fail, so the features were "
+    "not aligned. Raise reversal or steps, or give it a larger batch."
+)
+
 
 class DANN(Recipe):
-    steps: PositiveInt = 2000
+    steps: PositiveInt = 1500
+    lr: PositiveFloat = 6e-3
     features: str | None = None  # The layer whose output is matched. Default: what the head reads
-    reversal: NonNegativeFloat = 0.3  # The weight that gradient reversal ramps up to
+    reversal: NonNegativeFloat = 1.0  # The weight that gradient reversal ramps up to
 
     def __call__(self, model: nn.Module, x: Tensor, source: Labelled | None) -> nn.Module:
         learner = self.learner(model, x, source, self.steps)
         batches = minibatches(len(x), self.minibatch, x.device)
         learner.trainer.run(lambda: learner.loss(x[next(batches)]), "DANN")
         _take_statistics(model, x)
+        vars(model)["diagnosis"] = learner.diagnosis()
         return model
 
     def learner(
@@ -42,6 +50,7 @@ class _Learner:
         self.critic = nn.Sequential(nn.Linear(width, 100), nn.ReLU(), nn.Linear(100, 1)).to(self.x)
         self.trainer = Trainer(dann, model, self.x, self.critic)
         self.batches = minibatches(len(self.x), dann.minibatch, self.x.device)
+        self.losses: list[Tensor] = []
 
     def loss(self, u: Tensor) -> Tensor:
         """Class loss on a source minibatch, plus the critic's loss behind gradient reversal."""
@@ -54,7 +63,17 @@ class _Learner:
         features.register_hook(lambda gradient: -weight * gradient)
         says_source, says_target = self.critic(features).float().split([len(rows), len(u)])
         critic_loss = (F.softplus(says_source).mean() + F.softplus(-says_target).mean()) / 2
-        return F.cross_entropy(logits, self.y[rows]) + critic_loss
+        losses = torch.stack([F.cross_entropy(logits, self.y[rows]), critic_loss])
+        self.losses.append(losses.detach())
+        return losses.sum()
+
+    def diagnosis(self) -> Diagnosis:
+        parts = torch.stack(self.losses).tensor_split(min(len(self.losses), 40))
+        means = torch.stack([part.mean(0) for part in parts]).nan_to_num(0, 0, 0)
+        classes, critic = means.T.tolist()
+        # A critic that can only guess has a loss of ln 2.
+        flags = {"critic-won": _CRITIC_WON} if max(critic[-4:]) < 0.05 else {}
+        return Diagnosis(curves={"class loss": classes, "critic's loss": critic}, flags=flags)
 
     def step(self, u: Tensor) -> None:
         self.trainer.step(lambda: self.loss(_two_or_more(u)))

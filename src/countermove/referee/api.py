@@ -1,31 +1,31 @@
 """The three calls: the whole game, the attacker's move, and the defender's."""
 
-import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from countermove.attacks import PRESETS, AttackFunction, resolve
 from countermove.data.arrays import read_inputs
 from countermove.errors import InputError
-from countermove.progress import showing
-from countermove.protocols import Defense
+from countermove.progress import say, showing
+from countermove.protocols import Defense, GameName, Order, Rows
 from countermove.referee.attacker import submit
-from countermove.referee.controls import controls_of
-from countermove.referee.flags import flags_of
-from countermove.referee.game import Game, seat_defender, set_up
-from countermove.referee.lineup import check_playable, describe, line_up, name_of
-from countermove.referee.minimax import first_move, frozen_game, moves_of, play_minimax
+from countermove.referee.defender import Answers
+from countermove.referee.game import seat_defender, set_up
+from countermove.referee.lineup import check_playable, line_up, name_of
+from countermove.referee.minimax import first_move, frozen_game, moves_of
 from countermove.referee.model import in_layout, private_model
-from countermove.referee.options import GameName, Options, Order
-from countermove.referee.result import Result, Setup
-from countermove.referee.scoring import UNCHANGED, play, worst
+from countermove.referee.options import Options
+from countermove.referee.outcome import play_out, run_key
+from countermove.referee.result import Folder, Result, load_result, write_result
 from countermove.runtime.device import Device, choose_device, plain_autograd
 from countermove.runtime.seeds import Seed, seeded
+from countermove.store.journal import Journal
+from countermove.store.run import open_run
 from countermove.threat import Bounds, Norm
 
 
@@ -50,6 +50,9 @@ def evaluate(
     device: Device = None,
     bf16: bool = True,
     pixels: bool = False,
+    out: Folder | None = None,
+    class_names: Sequence[str] | None = None,
+    command: str | None = None,
     progress: bool | None = None,
 ) -> Result:
     """Play the whole game, and return the accuracy that survives the strongest attack.
@@ -64,6 +67,8 @@ def evaluate(
         batch_size=batch_size,
         order=order,
         trials=trials,
+        class_names=class_names,
+        command=command,
         seed=seed,
         bf16=bf16,
         pixels=pixels,
@@ -73,28 +78,17 @@ def evaluate(
             model, defense, test, eps, source, fresh, controlled, target, device, options
         )
         lineup, default = line_up(attacks, played)
-        if played.name == "minimax" and defense is None:
-            played = played.undefended()
-        if played.name == "minimax":
-            entries = play_minimax(played, lineup, default, root)
-        else:
-            entries = play(played, lineup, root)
-        name = worst(entries)
-        headline, judged = entries[name], played.undefended() if played.fresh else played
-        return Result(
-            clean_accuracy=entries[UNCHANGED].score.accuracy,
-            robust_accuracy=headline.score.accuracy,
-            interval=headline.score.interval,
-            worst=name,
-            attacks={key: entry.score for key, entry in entries.items() if key != UNCHANGED},
-            controls=controls_of(played, headline, default, root),
-            flags=flags_of(model, played, lineup, entries, headline),
-            settings=_setup(played, judged, lineup, root),
-            versions={"python": platform.python_version()}
-            | {package: version(package) for package in ("countermove", "torch", "numpy")},
-            batches=[rows.tolist() for rows in judged.batches],
-            adversarial=headline.submission.x.cpu(),
-        )
+        if out is None:
+            return play_out(model, played, lineup, default, root, Journal())
+        with open_run(Path(out).expanduser(), lambda: run_key(played, lineup), root.value) as run:
+            if run.finished:
+                say(f"{out} already holds this run's result.")
+                return load_result(out)
+            if run.begun:
+                say(f"Resuming the run in {out}.")
+            result = play_out(model, played, lineup, default, Seed(run.seed), run.journal)
+            write_result(result, run.folder)
+            return result
 
 
 def attack(
@@ -141,12 +135,11 @@ def attack(
         )
         check_playable(chosen, played)
         own = root.child("attacker", name_of(chosen))
-        if played.name == "minimax" and defense is None:
-            played = played.undefended()
-        elif played.name == "minimax":
+        if played.name == "minimax":
             first, chosen = moves_of(chosen, PRESETS["standard"])
-            played = frozen_game(played, first_move(played, first, own).x, own.child("defender"))
-        return submit(played, chosen, own).x.to(_home(test))
+            u = first_move(played, first, own, Journal()).x
+            played = frozen_game(played, u, own.child("defender"))
+        return submit(played, chosen, own, Journal()).x.to(_home(test))
 
 
 def predict(
@@ -168,14 +161,30 @@ def predict(
     The seed comes from the system unless one is given, since a known seed is no secret.
     """
     options = Options(bounds=bounds, game=game, batch_size=batch_size, order=order, seed=seed)
-    if options.game == "minimax":
-        raise InputError("predict labels the batches that it adapts to: use 'maximin' or 'online'.")
-    with _scope(options, progress) as root:
+    with _scope(options, progress):
         device = choose_device(device)
         model = private_model(model, device)
         inputs = in_layout(model, read_inputs(x, "x", options.bounds), "x", device).to(device)
-        defender, batches = seat_defender(model, defense, inputs, source, options)
-        return defender.labels(inputs, batches, root.child("scorer").child(0)).to(_home(x))
+        return answers(model, defense, inputs, source, options, device, progress).labels.to(
+            _home(x)
+        )
+
+
+def answers(
+    model: nn.Module,
+    defense: Defense | None,
+    inputs: Rows,
+    source: Any,
+    options: Options,
+    device: torch.device,
+    progress: bool | None,
+) -> Answers:
+    """`predict` for a private model, with inputs that are fetched a batch at a time."""
+    if options.game == "minimax":
+        raise InputError("predict labels the batches that it adapts to: use 'maximin' or 'online'.")
+    with _scope(options, progress) as root:
+        defender, batches = seat_defender(model, defense, inputs, source, options, device)
+        return defender.answers(inputs, batches, root.child("scorer").child(0))
 
 
 @contextmanager
@@ -190,27 +199,3 @@ def _home(data: Any) -> torch.device:
     """The device that the caller's inputs are on."""
     x = data[0] if isinstance(data, tuple | list) else data
     return x.device if isinstance(x, Tensor) else torch.device("cpu")
-
-
-def _setup(game: Game, judged: Game, lineup: dict[str, AttackFunction], root: Seed) -> Setup:
-    defender, options = game.defender, game.options
-    return Setup(
-        defense=None if defender.defense is None else describe(defender.defense),
-        attacks={name: describe(attack) for name, attack in lineup.items()},
-        game=game.name,
-        adaptive=not defender.independent,
-        eps=game.threat.eps,
-        norm=game.threat.norm,
-        bounds=game.threat.bounds,
-        batch_size=len(game.batches[0]),
-        order=options.order,
-        inputs=int(judged.scored.sum()),
-        source_inputs=None if defender.source is None else len(defender.source[0]),
-        owned=None if game.owned.all() else game.owned.nonzero()[:, 0].tolist(),
-        target=game.target.tolist() if (game.target >= 0).any() else None,
-        trials=options.trials,
-        seed=root.value,
-        bf16=options.bf16,
-        pixels=options.pixels,
-        device=str(game.x.device),
-    )

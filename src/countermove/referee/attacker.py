@@ -1,21 +1,23 @@
 """Running an attack. It gets copies and seeds of its own, and what it submits is checked."""
 
 import time
-from dataclasses import dataclass
-from itertools import count, zip_longest
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from countermove.attacks import AttackFunction
-from countermove.attacks.view import Log, View
+from countermove.attacks.diary import Diary, Log
+from countermove.attacks.view import View
 from countermove.errors import RuleError
 from countermove.grid import Grid
 from countermove.progress import track
 from countermove.referee.game import Game
-from countermove.runtime.predictor import Predictor
+from countermove.referee.rehearsals import Rehearsals
 from countermove.runtime.seeds import Seed, seeded
+from countermove.store.journal import Journal
 from countermove.threat import Threat
 
 _GROUP_VALUES = 2**24  # Independent rows are attacked in groups of this many numbers
@@ -24,28 +26,54 @@ _GROUP_VALUES = 2**24  # Independent rows are attacked in groups of this many nu
 @dataclass(frozen=True)
 class Submission:
     x: Tensor
-    log: Log
-    seconds: float = 0.0
+    log: Log = field(default_factory=Log)
     rounds: tuple[float, ...] = ()  # Mean accuracy of the attacker's own rehearsals
 
+    def keep(self, journal: Journal) -> "Submission":
+        journal.write({"x": self.x}, log=self.log.as_notes(), rounds=self.rounds)
+        return self
 
-def submit(game: Game, attack: AttackFunction, seed: Seed) -> Submission:
+    @classmethod
+    def kept(cls, journal: Journal, device: torch.device) -> "Submission | None":
+        if (page := journal.read(device)) is None:
+            return None
+        return cls(
+            page.tensors["x"], Log.from_notes(page.notes["log"]), tuple(page.notes["rounds"])
+        )
+
+
+def submit(game: Game, attack: AttackFunction, seed: Seed, journal: Journal) -> Submission:
     """Let `attack` write each batch in turn."""
-    began, defender, log = time.perf_counter(), game.defender, Log()
+    if whole := Submission.kept(journal, game.x.device):
+        return whole
+    defender, groups, log = game.defender, _groups(game), Log()
     submitted, model, state, curves = game.x.clone(), defender.subject.copy(), None, []
-    groups = _groups(game)
-    for index, rows in enumerate(track(groups, "batches") if len(groups) > 1 else groups):
+    for index, rows in enumerate(track(groups, "batches")):
+        own, pages = seed.child(index), journal.at(index)
         if game.threat.eps and game.owned[rows].any():
-            view = _view(game, rows, model, state, seed.child(index), log)
-            with seeded(seed.child(index, "global")), torch.enable_grad():
-                batch = attack(view)
-            submitted[rows] = admit(batch, game.x[rows], game.owned[rows], game.threat, game.grid)
-            curves.append(view.curve)
+            part = Submission.kept(pages, game.x.device) or _write_batch(
+                game, attack, rows, _view(game, rows, model, state, own, pages), own
+            ).keep(pages)
+            submitted[rows] = part.x
+            log.add(part.log)
+            curves.append(part.rounds)
         if defender.remembers and index + 1 < len(groups):
             # The real state is secret where the defense is random, so the attacker grows its own.
-            state = defender.move(submitted[rows], state, seed.child(index, "state")).state
-            log.defense_runs += 1
-    return Submission(submitted, log, time.perf_counter() - began, _mean_curve(curves))
+            began = time.perf_counter()
+            state = defender.move(submitted[rows], state, own.child("state")).state
+            log.add(Log(defense_runs=1, seconds=time.perf_counter() - began))
+    return Submission(submitted, log, _mean_curve(curves)).keep(journal)
+
+
+def _write_batch(
+    game: Game, attack: AttackFunction, rows: Tensor, view: View, seed: Seed
+) -> Submission:
+    began = time.perf_counter()
+    with seeded(seed.child("global")), torch.enable_grad():
+        batch = attack(view)
+    view.log.seconds += time.perf_counter() - began
+    admitted = admit(batch, game.x[rows], game.owned[rows], game.threat, game.grid)
+    return Submission(admitted, view.log, tuple(view.curve))
 
 
 def _groups(game: Game) -> list[Tensor]:
@@ -59,13 +87,10 @@ def _groups(game: Game) -> list[Tensor]:
     return list(torch.arange(len(game.x), device=game.x.device).split(size))
 
 
-def _view(game: Game, rows: Tensor, model: nn.Module, state: Any, seed: Seed, log: Log) -> View:
-    defender, runs = game.defender, count()
-
-    def defend(batch: Tensor) -> tuple[Predictor, Tensor, Tensor]:
-        move = defender.move(batch.detach(), state, seed.child("rehearsal", next(runs)))
-        return move.predictor, move.order, move.logits
-
+def _view(
+    game: Game, rows: Tensor, model: nn.Module, state: Any, seed: Seed, journal: Journal
+) -> View:
+    defender, log = game.defender, Log()
     owned, scored = game.owned[rows], game.scored[rows]
     return View(
         model=model,
@@ -78,14 +103,13 @@ def _view(game: Game, rows: Tensor, model: nn.Module, state: Any, seed: Seed, lo
         source=defender.source_copy(),
         threat=game.threat,
         static=defender.static,
-        generator=seed.child("generator").generator(),
         _grid=game.grid,
         _traits=defender.subject.traits,
         _dtype=defender.subject.dtype,
         _bf16=game.options.bf16,
-        _defend=defend,
+        _defend=Rehearsals(defender, state, seed, journal, log),
         _learn=lambda batch, steps: defender.learner(batch, state, steps),
-        log=log,
+        _diary=Diary(journal, seed, game.x.device, log),
     )
 
 
@@ -115,7 +139,7 @@ def admit(batch: Any, x: Tensor, owned: Tensor, threat: Threat, grid: Grid) -> T
     return grid.snap(allowed, ball).to(x)
 
 
-def _mean_curve(curves: list[list[float]]) -> tuple[float, ...]:
+def _mean_curve(curves: list[tuple[float, ...]]) -> tuple[float, ...]:
     """Round by round over the batches. One that stopped early stays at its best."""
     curves = [curve for curve in curves if curve]
     return tuple(

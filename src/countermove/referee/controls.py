@@ -3,42 +3,44 @@
 import time
 
 from countermove.attacks import AttackFunction
-from countermove.attacks.view import Log
 from countermove.progress import silent
 from countermove.referee.attacker import Submission
 from countermove.referee.defender import ReadsLiveBatch
 from countermove.referee.game import Game
 from countermove.referee.minimax import frozen_trials, second_move
-from countermove.referee.result import Score
 from countermove.referee.scoring import Entry, announce, play, scored, worst
+from countermove.report.record import Score
 from countermove.runtime.seeds import Seed
+from countermove.store.journal import Journal
 
 
 def controls_of(
-    game: Game, headline: Entry, attack: AttackFunction, seed: Seed
+    game: Game, headline: Entry, attack: AttackFunction, seed: Seed, journal: Journal
 ) -> dict[str, Score]:
     """`attack` is the default one, which the static model must face."""
     if game.defender.defense is None:
         return {}
     began = time.perf_counter()
     with silent():
-        entries = play(game.undefended(), {"static": attack}, seed)
+        entries = play(game.undefended(), {"static": attack}, seed, journal.at("static"))
     controls = {"static": announce("static control", entries[worst(entries)], began).score}
     began = time.perf_counter()
-    if (blind := _blind(game, headline, attack, seed)) is not None:
+    if (blind := _blind(game, headline, attack, seed, journal.at("blind"))) is not None:
         controls["blind"] = announce("blind control", blind, began).score
     return controls
 
 
-def _blind(game: Game, headline: Entry, attack: AttackFunction, seed: Seed) -> Entry | None:
+def _blind(
+    game: Game, headline: Entry, attack: AttackFunction, seed: Seed, journal: Journal
+) -> Entry | None:
     defender = game.defender
     if defender.source is None:
         return None
     if game.name == "minimax":
-        shown = Submission(defender.source_inputs(len(game.x), seed.child("blind")), Log())
-        return second_move(frozen_trials(game, shown.x, seed), shown, attack, seed)
-    same = Submission(headline.submission.x, Log())
+        shown = Submission(defender.source_inputs(len(game.x), seed.child("blind")))
+        return second_move(frozen_trials(game, shown.x, seed), shown, attack, seed, journal)
+    same = Submission(headline.submission.x)
     try:
-        return scored(game, same, seed.child("scorer"), blind=True)
+        return scored(game, same, seed.child("scorer"), journal, blind=True)
     except ReadsLiveBatch:
         return None

@@ -11,11 +11,14 @@ from torch import Tensor, nn
 
 from countermove.errors import InputError, RuleError
 from countermove.progress import track
-from countermove.protocols import Defense, Learner
+from countermove.protocols import Defense, Diagnosis, Learner, Rows
 from countermove.referee.model import Subject
-from countermove.runtime.predictor import Labelled, Predictor, labels_of, logits_of, private_copy
+from countermove.runtime.copies import private_copy
+from countermove.runtime.predictor import Labelled, Predictor, labels_of, logits_of
 from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.traits import traits_of
+
+_GROUP_VALUES = 2**21  # Independent rows are predicted in groups of this many numbers
 
 
 def takes_state(defense: Defense | None) -> bool:
@@ -50,6 +53,15 @@ class Move:
     order: Tensor  # The private order in which it saw the rows
     logits: Tensor  # In the order of the batch as submitted
     state: Any
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The defense's answers to all the batches, in the caller's order."""
+
+    labels: Tensor
+    confidence: Tensor
+    diagnosis: Diagnosis  # Of the last batch
 
 
 @dataclass(frozen=True)
@@ -90,24 +102,32 @@ class Defender:
         return Move(predictor, order, logits[order.argsort()], state if self.remembers else None)
 
     def moves(
-        self, x: Tensor, batches: Sequence[Tensor], seed: Seed, blind: bool = False
+        self, x: Rows, batches: Sequence[Tensor], seed: Seed, blind: bool = False
     ) -> Iterator[tuple[Tensor, Move]]:
         """Play the batches in turn. A `blind` defense is shown source inputs in their place."""
         state = None
-        for index, rows in enumerate(track(batches, "batches") if len(batches) > 1 else batches):
+        for index, rows in enumerate(track(batches, "batches")):
             shown = self.source_inputs(len(rows), seed.child(index, "blind")) if blind else None
-            move = self.move(x[rows], state, seed.child(index), shown)
+            move = self.move(x[rows].to(rows.device), state, seed.child(index), shown)
             state = move.state
             yield rows, move
 
-    def labels(
-        self, x: Tensor, batches: Sequence[Tensor], seed: Seed, blind: bool = False
-    ) -> Tensor:
-        labels = torch.empty(len(x), dtype=torch.long, device=x.device)
-        batches = [torch.cat(list(batches))] if self.independent else batches
+    def answers(
+        self, x: Rows, batches: Sequence[Tensor], seed: Seed, blind: bool = False
+    ) -> Answers:
+        device = batches[0].device
+        labels = torch.empty(len(x), dtype=torch.long, device=device)
+        confidence = torch.empty(len(x), device=device)
+        if self.independent:
+            size = max(_GROUP_VALUES // x[batches[0][:1]].numel(), 4)
+            batches = torch.arange(len(x), device=device).split(size)
         for rows, move in self.moves(x, batches, seed, blind):
             labels[rows] = labels_of(move.logits)
-        return labels
+            confidence[rows] = move.logits.softmax(1).amax(1).float()
+        diagnosis = getattr(move.predictor, "diagnosis", None)
+        return Answers(
+            labels, confidence, diagnosis if isinstance(diagnosis, Diagnosis) else Diagnosis()
+        )
 
     def source_inputs(self, count: int, seed: Seed) -> Tensor:
         assert self.source is not None

@@ -8,8 +8,8 @@ from torch.nn.modules.dropout import _DropoutNd
 from countermove.attacks import AttackFunction, Auto
 from countermove.attacks.view import far_apart
 from countermove.referee.game import Game
-from countermove.referee.result import Flag
 from countermove.referee.scoring import UNCHANGED, Entry
+from countermove.report.record import Flag
 
 _MESSAGES = {
     "near-chance": "Clean accuracy is near chance. Check the model's weights, the mean and "
@@ -58,23 +58,31 @@ def flags_of(
         "no-poison-path": "no-poison-path" in met and not beaten,
         "still-gaining": not beaten
         and any("still-gaining" in e.submission.log.flags for e in [headline, *strongest]),
-        "collapse": not defender.static and _collapsed(clean.labels, y),
+        "collapse": not defender.static and _collapsed(game, clean.labels, y),
         "nan-output": any(bool((entry.labels < 0).any()) for entry in (clean, headline)),
         "trials-disagree": far_apart(headline.score.trials, len(y)),
         "targeted": bool((game.target >= 0).any()),
         "default-attack-not-run": not strongest and not beaten and game.threat.eps > 0,
     }
-    return [Flag(code=code, message=_MESSAGES[code]) for code in _MESSAGES if raised[code]]
+    messages = {
+        code: text for code, text in _MESSAGES.items() if raised[code]
+    } | clean.diagnosis.flags
+    return [Flag(code=code, message=text) for code, text in messages.items()]
 
 
 def _near_chance(classes: int) -> float:
     return 1 / classes + 0.12 * (1 - 1 / classes)
 
 
-def _collapsed(labels: Tensor, y: Tensor) -> bool:
+def _collapsed(game: Game, labels: Tensor, y: Tensor) -> bool:
     """Whether in some trial one class takes over, well beyond its true share."""
+    if game.name == "online":  # A stream may collapse late
+        late = torch.cat(game.batches)[-max(len(game.y) // 4, 50) :]
+        labels, y = labels[:, late], game.y[late]
 
     def top_share(values: Tensor) -> float:
         return int(torch.unique(values, return_counts=True)[1].max()) / len(values)
 
-    return any(top_share(trial) >= max(0.8, top_share(y) + 0.3) for trial in labels)
+    return len(y) >= 10 and any(
+        top_share(trial) >= max(0.8, top_share(y) + 0.3) for trial in labels
+    )

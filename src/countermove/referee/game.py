@@ -15,10 +15,10 @@ from countermove.data.arrays import (
 )
 from countermove.errors import InputError
 from countermove.grid import PIXEL_LEVELS, Grid
-from countermove.protocols import Defense
+from countermove.protocols import Defense, GameName, Order, Rows
 from countermove.referee.defender import Defender, takes_state
 from countermove.referee.model import Subject, in_layout, private_model
-from countermove.referee.options import GameName, Options, Order, read_threat
+from countermove.referee.options import Options, read_threat
 from countermove.runtime.device import Device, choose_device, require_memory
 from countermove.runtime.predictor import Labelled
 from countermove.runtime.seeds import Seed
@@ -71,20 +71,31 @@ def game_name(defense: Defense | None, options: Options) -> GameName:
 
 
 def seat_defender(
-    model: torch.nn.Module, defense: Defense | None, x: Tensor, source: Any, options: Options
+    model: torch.nn.Module,
+    defense: Defense | None,
+    inputs: Rows,
+    source: Any,
+    options: Options,
+    device: torch.device,
 ) -> tuple[Defender, list[Tensor]]:
-    """The defender for the inputs `x`, and their batches. `model` is already a private copy."""
-    name, stateful = game_name(defense, options), takes_state(defense)
+    """The defender for `inputs`, and their batches. `model` is already a private copy."""
+    name, stateful, count = game_name(defense, options), takes_state(defense), len(inputs)
+    x = inputs[torch.arange(min(count, 64))].to(device)
     subject = Subject.of(model, x)
+    if options.class_names is not None and len(options.class_names) != subject.classes:
+        raise InputError(
+            f"There are {len(options.class_names)} class names, but the model has "
+            f"{subject.classes} classes."
+        )
     if source is not None:
         xs, ys = _read_like(x, source, "source", subject, options)
         source = xs.to(subject.dtype, copy=True), ys
     defender = Defender(subject, defense, source, remembers=stateful and name != "maximin")
     published = getattr(defense, "default_batch_size", None)
-    size = options.batch_size or (published if name != "minimax" or stateful else None) or len(x)
+    size = options.batch_size or (published if name != "minimax" or stateful else None) or count
     if not defender.independent:
-        require_memory(x.device, 2 * subject.footprint.largest, min(size, len(x)))
-    return defender, deal(len(x), size, options.order, x.device)
+        require_memory(x.device, 2 * subject.footprint.largest, min(size, count))
+    return defender, deal(count, size, options.order, x.device)
 
 
 def set_up(
@@ -116,7 +127,7 @@ def set_up(
         kept, aside = (half.sort().values for half in halves)
         x, y, fresh = x[kept], y[kept], (x[aside], y[aside])
 
-    defender, batches = seat_defender(model, defense, x, source, options)
+    defender, batches = seat_defender(model, defense, x, source, options, device)
     check_classes(y, "test y", defender.subject.classes)
     if fresh is not None:
         xf, yf = _read_like(x, fresh, "fresh", defender.subject, options)
@@ -128,7 +139,8 @@ def set_up(
     owned = _owned(controlled, batches, len(x)).to(device)
     scored = owned if controlled is None else ~owned
     wishes = _wishes(target, len(x), defender.subject.classes).to(device)
-    return Game(name, defender, threat, options, x, y, batches, owned, scored, wishes, fresh)
+    game = Game(name, defender, threat, options, x, y, batches, owned, scored, wishes, fresh)
+    return game.undefended() if name == "minimax" and defense is None else game
 
 
 def _read_like(x: Tensor, data: Any, name: str, subject: Subject, options: Options) -> Labelled:

@@ -1,9 +1,12 @@
 """Which attacks an evaluation runs, and under what names."""
 
+import reprlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from countermove.attacks import JFPAM, PRESETS, Attack, AttackFunction, Auto, Transfer, resolve
+from countermove.defenses import SelfAdapting
 from countermove.errors import InputError
 from countermove.protocols import OffersObjective
 from countermove.referee.game import Game
@@ -56,4 +59,10 @@ def name_of(function: Any) -> str:
 
 
 def describe(function: Any) -> str:
+    """A name with its settings, as Python where that is possible."""
+    if isinstance(function, SelfAdapting):
+        return f"SelfAdapting({describe(function.make)})"
+    if isinstance(function, partial):
+        settings = (f"{name}={reprlib.repr(value)}" for name, value in function.keywords.items())
+        return f"{name_of(function)}({', '.join(settings)})"
     return repr(function) if isinstance(function, Settings) else name_of(function)

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from countermove.attacks import AttackFunction
-from countermove.attacks.view import Log
 from countermove.progress import track
+from countermove.protocols import Diagnosis
 from countermove.referee.attacker import Submission, submit
 from countermove.referee.game import Game
 from countermove.referee.model import Subject
-from countermove.referee.scoring import UNCHANGED, Entry, announce, entry_of
+from countermove.referee.scoring import UNCHANGED, Entry, Timed, announce, entry_of
 from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.statistics import FrozenStatistics
+from countermove.store.journal import Journal
 
 CLEAN_U = "clean-u"
 
@@ -38,29 +39,38 @@ def moves_of(
     return (attack, default) if getattr(attack, "adaptive", True) else (None, attack)
 
 
-def first_move(game: Game, attack: AttackFunction | None, seed: Seed) -> Submission:
+def first_move(
+    game: Game, attack: AttackFunction | None, seed: Seed, journal: Journal
+) -> Submission:
     if attack is None or game.defender.defense is None:
-        return Submission(game.x, Log())
-    return submit(game, attack, seed)
+        return Submission(game.x)
+    return submit(game, attack, seed, journal.at("first"))
 
 
 def second_move(
-    frozen: list[Game], first: Submission, attack: AttackFunction | None, seed: Seed
+    frozen: list[Game],
+    first: Submission,
+    attack: AttackFunction | None,
+    seed: Seed,
+    journal: Journal,
 ) -> Entry:
-    """Attack each trial's frozen model. The inputs kept are those of the lowest trial."""
-    log, seconds, labels, batches = replace(first.log, flags=set()), first.seconds, [], []
+    """Attack each trial's frozen model. The inputs kept are those of the lowest, listed first."""
+    log, labels, batches = replace(first.log, flags=set()), [], []
     for trial, game in enumerate(track(frozen, "trials")):
         x = game.x
         if attack is not None:
-            submission = submit(game, attack, seed.child("attacker", "second", trial))
-            x, seconds = submission.x, seconds + submission.seconds
-            log.gradients += submission.log.gradients
-            log.flags |= submission.log.flags
+            own = seed.child("attacker", "second", trial)
+            submission = submit(game, attack, own, journal.at("second", trial))
+            x = submission.x
+            log.add(submission.log)
         batches.append(x)
-        labels.append(game.defender.labels(x, game.batches, seed.child("scorer", "second", trial)))
+        labels.append(
+            game.defender.answers(x, game.batches, seed.child("scorer", "second", trial)).labels
+        )
     stacked = torch.stack(labels)
     lowest = int((stacked == frozen[0].y).sum(1).argmin())
-    return entry_of(frozen[0], Submission(batches[lowest], log, seconds, first.rounds), stacked)
+    submission = Submission(batches[lowest], log, first.rounds)
+    return entry_of(frozen[0], submission, stacked.roll(-lowest, 0), Diagnosis())
 
 
 def frozen_trials(game: Game, u: Tensor, seed: Seed) -> list[Game]:
@@ -69,18 +79,26 @@ def frozen_trials(game: Game, u: Tensor, seed: Seed) -> list[Game]:
 
 
 def play_minimax(
-    game: Game, attacks: dict[str, AttackFunction], default: AttackFunction, seed: Seed
+    game: Game,
+    attacks: dict[str, AttackFunction],
+    default: AttackFunction,
+    seed: Seed,
+    journal: Journal,
+    timed: Timed,
 ) -> dict[str, Entry]:
     """Score no attack at all, a clean U against the second attacker, and then each attack."""
-    began, clean = time.perf_counter(), Submission(game.x, Log())
+    began, clean = time.perf_counter(), Submission(game.x)
     on_clean = frozen_trials(game, game.x, seed)
-    entries = {UNCHANGED: announce("clean", second_move(on_clean, clean, None, seed), began)}
+    timed((time.perf_counter() - began) / len(on_clean))
+    entries = {
+        UNCHANGED: announce("clean", second_move(on_clean, clean, None, seed, journal), began)
+    }
     pairs = {name: moves_of(attack, default) for name, attack in attacks.items()}
     if any(first is not None for first, _ in pairs.values()):
         pairs = {CLEAN_U: (None, default), **pairs}
     for name, (first, second) in pairs.items():
-        began = time.perf_counter()
-        u = first_move(game, first, seed.child("attacker", name))
+        began, pages = time.perf_counter(), journal.at(name)
+        u = first_move(game, first, seed.child("attacker", name), pages)
         frozen = on_clean if first is None else frozen_trials(game, u.x, seed)
-        entries[name] = announce(name, second_move(frozen, u, second, seed), began)
+        entries[name] = announce(name, second_move(frozen, u, second, seed, pages), began)
     return entries

@@ -1,14 +1,18 @@
 """Taking in the user's model: a private copy, the layout that it reads, and what it is like."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from countermove.errors import InputError
+from countermove.runtime.copies import private_copy
 from countermove.runtime.fast import chunk_rows, sampled_traits
-from countermove.runtime.predictor import Predictor, as_logits, dtype_of, logits_of, private_copy
+from countermove.runtime.predictor import Predictor, as_logits, dtype_of, logits_of, scores_in
 from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.traits import Footprint, Traits, footprint_of
 
@@ -26,7 +30,13 @@ def private_model(model: Any, device: torch.device) -> nn.Module:
     if isinstance(model, type) or not callable(model):
         raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
     module = model if isinstance(model, nn.Module) else _Function(model)
-    module = private_copy(module, "the model").to(device).eval()
+    while isinstance(module, nn.DataParallel | DistributedDataParallel) or hasattr(
+        module, "_orig_mod"
+    ):
+        module = next(module.children())  # These wrappers, and torch.compile's, change no output
+    module = private_copy(module, "the model").to(device)
+    with suppress(NotImplementedError):  # An exported program's mode is fixed
+        module.eval()
     module.zero_grad()  # Left-over gradients might come from the test labels
     return module
 
@@ -37,25 +47,52 @@ def precision(model: nn.Module, x: Tensor) -> torch.dtype:
 
 
 def in_layout(model: nn.Module, x: Tensor, name: str, device: torch.device) -> Tensor:
-    """`x` as it is if the model takes that, or else moved from NHWC or NHW to NCHW."""
-    layouts = [x]
+    return layout_of(model, x, name, device)(x)
+
+
+def layout_of(
+    model: nn.Module, x: Tensor, name: str, device: torch.device
+) -> Callable[[Tensor], Tensor]:
+    """How to give the model inputs like `x`: as they are, or moved from NHWC or NHW to NCHW.
+
+    A model that turns out to give a single score is changed to give two.
+    """
+    layouts: list[Callable[[Tensor], Tensor]] = [Tensor.contiguous]
     if x.ndim == 3:
-        layouts.append(x[:, None])
+        layouts.append(lambda x: x[:, None].contiguous())
     elif x.ndim == 4 and x.shape[3] <= 4:
-        layouts.append(x.permute(0, 3, 1, 2))
+        layouts.append(lambda x: x.permute(0, 3, 1, 2).contiguous())
     errors = []
     for layout in layouts:
-        pair = layout[[0, -1]].to(device, precision(model, x)).contiguous()
+        pair, probed = (
+            layout(x[[0, -1]]).to(device, precision(model, x)),
+            private_copy(model, "the model"),
+        )
         try:
-            output = private_copy(model, "the model")(pair)
+            output = probed(pair.clone())
         except Exception as error:
             errors.append(error)
+            continue
+        if scores_in(output).shape in ((2,), (2, 1)):
+            _give_two_scores(model, pair)
         else:
             as_logits(output, 2)
-            return layout.contiguous()
+        return layout
     raise InputError(
         f"The model can't take {name}, whose rows have shape {tuple(x.shape[1:])}: {errors[0]}"
     ) from errors[0]
+
+
+def _give_two_scores(model: nn.Module, x: Tensor) -> None:
+    far = torch.cat([scale * x + shift for scale in (1, 100, -100) for shift in (0, 100, -100)])
+    scores = scores_in(private_copy(model, "the model")(far))
+    is_probability = bool(((scores >= 0) & (scores <= 1)).all())
+
+    def two(module: nn.Module, inputs: Any, output: Any) -> Tensor:
+        score = scores_in(output).reshape(-1, 1)
+        return torch.cat([1 - score if is_probability else 0 * score, score], 1)
+
+    model.register_forward_hook(two)
 
 
 @dataclass(frozen=True)

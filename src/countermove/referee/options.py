@@ -1,16 +1,15 @@
 """The keywords of `evaluate`, `attack` and `predict`, checked before any work starts."""
 
+from collections.abc import Sequence
 from fractions import Fraction
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 
 from countermove.errors import InputError
+from countermove.protocols import GameName, Order
 from countermove.settings import Settings
 from countermove.threat import Bounds, Norm, Threat
-
-GameName = Literal["maximin", "online", "minimax"]
-Order = NonNegativeInt | Literal["given"]
 
 
 def _lower(value: Any) -> Any:
@@ -27,6 +26,8 @@ class Options(Settings):
     seed: NonNegativeInt | None = 0
     bf16: bool = True
     pixels: bool = False
+    class_names: Sequence[str] | None = None
+    command: str | None = None
 
 
 def read_threat(eps: Any, options: Options) -> Threat:

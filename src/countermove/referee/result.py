@@ -1,4 +1,4 @@
-"""What `evaluate` returns, and its form on disk."""
+"""What `evaluate` returns: a record that prints, exports and saves itself."""
 
 import json
 import os
@@ -6,160 +6,116 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-from rich import box
 from rich.console import Console, Group
-from rich.table import Table
 from rich.text import Text
 from safetensors import SafetensorError
 from safetensors.torch import load, save
-from torch import Tensor
 
 from countermove.errors import InputError
-from countermove.referee.options import GameName, Order
-from countermove.threat import Bounds, Norm
+from countermove.report.page import page
+from countermove.report.pictures import is_image, png
+from countermove.report.record import FORMAT, Record
+from countermove.report.tables import (
+    Table,
+    labelled_scores,
+    latex_text,
+    markdown_text,
+    plain,
+    score_table,
+)
+from countermove.store.files import write_whole
+from countermove.store.run import PAGE, SUMMARY, TENSORS, check_unclaimed
 
-FORMAT = 1
-_SUMMARY, _INPUTS = "result.json", "adversarial.safetensors"
-
-
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
-
-
-class Cost(_Record):
-    """What an attack spent. Scoring it is not counted."""
-
-    seconds: float
-    defense_runs: int
-    gradients: int  # One for each input, model and step
+Folder = str | os.PathLike[str]
 
 
-class Score(_Record):
-    accuracy: float  # The mean of the trials
-    interval: tuple[float, float]
-    trials: tuple[float, ...]
-    cost: Cost
-    rounds: tuple[float, ...]  # Accuracy in each of the attacker's own rehearsals
-    target_success: float | None  # The share of wishes granted
-
-
-class Flag(_Record):
-    code: str
-    message: str
-
-
-class Setup(_Record):
-    """The game as it was played, with every default filled in."""
-
-    defense: str | None
-    attacks: dict[str, str]
-    game: GameName
-    adaptive: bool  # Whether predictions can depend on the batch
-    eps: float
-    norm: Norm
-    bounds: Bounds
-    batch_size: int
-    order: Order
-    inputs: int  # How many were scored
-    source_inputs: int | None
-    owned: list[int] | None  # The attacker's rows, when poisoning
-    target: list[int] | None
-    trials: int
-    seed: int
-    bf16: bool
-    pixels: bool
-    device: str
-
-
-class Result(_Record):
-    format: int = FORMAT
-    clean_accuracy: float
-    robust_accuracy: float
-    interval: tuple[float, float]
-    worst: str  # The attack behind `robust_accuracy`; "none" if V unchanged was the worst
-    attacks: dict[str, Score]
-    controls: dict[str, Score]
-    flags: list[Flag]
-    settings: Setup
-    versions: dict[str, str]
-    batches: list[list[int]] = Field(repr=False)
-    adversarial: Tensor = Field(exclude=True, repr=False)
-
+class Result(Record):
     @property
-    def verdict(self) -> str:
-        """The result in one sentence."""
-        setup, (low, high) = self.settings, self.interval
-        power = f"an {'L∞' if setup.norm == 'linf' else 'L2'} budget of {setup.eps:.3g}"
-        if setup.owned is not None:
-            power += f" on {len(setup.owned)} other inputs"
-        game = f" in the {setup.game} game with batches of {setup.batch_size}" * setup.adaptive
+    def title(self) -> str:
+        defense = self.settings.defense
         return (
-            f"Against an attacker with {power}{game}, the "
-            f"{'defended ' * (setup.defense is not None)}model keeps {self.robust_accuracy:.1%} "
-            f"accuracy on {setup.inputs} inputs (95% interval {low:.1%} to {high:.1%}), "
-            f"against {self.clean_accuracy:.1%} with no attack."
+            f"{self.settings.model} with {defense.partition('(')[0] if defense else 'no defense'}"
         )
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Result):
-            return NotImplemented
-        return self.model_dump() == other.model_dump() and self.adversarial.equal(other.adversarial)
+    def _table(self) -> Table:
+        return score_table(labelled_scores(self))
+
+    def _sentences(self) -> list[str]:
+        return [self.verdict, *(f"Flag {flag.code}: {flag.message}" for flag in self.flags)]
 
     def __rich__(self) -> Group:
-        rows = [(f"attack: {name}", score) for name, score in self.attacks.items()]
-        rows += [(f"control: {name}", score) for name, score in self.controls.items()]
-        flags = (Text(f"Flag {flag.code}: {flag.message}") for flag in self.flags)
-        return Group(score_table([rows]), Text(self.verdict), *flags)
+        return self.shown(self._table())
+
+    def shown(self, table: Table) -> Group:
+        """`table` for a terminal, with the verdict and the flags below it."""
+        return Group(table, "", *(Text(plain(line)) for line in self._sentences()))
 
     def __str__(self) -> str:
         console = Console(file=StringIO(), width=100, force_jupyter=False, force_terminal=False)
         with console.capture() as captured:
             console.print(self)
-        return captured.get().rstrip()
+        return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write JSON and safetensors into `folder`. Another result there is never overwritten."""
+    __repr__ = __str__
+
+    def to_markdown(self) -> str:
+        return "\n\n".join([self._table().markdown(), *map(markdown_text, self._sentences())])
+
+    _repr_markdown_ = to_markdown  # What a notebook shows
+
+    def to_latex(self) -> str:
+        """A `table`, with the verdict and the flags as its caption."""
+        caption = r"\caption{" + latex_text(" ".join(self._sentences())) + "}"
+        return "\n".join(
+            [r"\begin{table}", r"\centering", self._table().latex(), caption, r"\end{table}"]
+        )
+
+    def to_html(self) -> str:
+        return page({self.title: self})
+
+    def save(self, folder: Folder) -> None:
+        """Write JSON, safetensors and the report. Another run in `folder` is never overwritten."""
         folder = Path(folder).expanduser()
-        files = {
-            folder / _INPUTS: save({"adversarial": self.adversarial.cpu().contiguous()}),
-            folder / _SUMMARY: self.model_dump_json(indent=1).encode(),  # Last: it marks the end
-        }
-        try:
-            if any(path.exists() and path.read_bytes() != data for path, data in files.items()):
+        if (folder / SUMMARY).exists():
+            if load_result(folder) != self:
                 raise InputError(f"{folder} already holds a different result. Choose a new folder.")
-            folder.mkdir(parents=True, exist_ok=True)
-            for path, data in files.items():
-                partial = path.with_name(f".{path.name}.partial")
-                partial.write_bytes(data)
-                partial.replace(path)
-        except OSError as error:
-            raise InputError(f"The result can't be saved in {folder}: {error}") from error
+            return
+        check_unclaimed(folder)
+        write_result(self, folder)
+
+    def save_images(self, folder: Folder) -> None:
+        """Write the attacked inputs as FOLDER/CLASS/ROW.png, exactly as they were scored."""
+        if not (self.settings.pixels and is_image(self.adversarial[0])):
+            raise InputError(
+                "Rounding to PNG can undo an attack, so the attacker has to know of it. Evaluate "
+                "images with pixels=True, and save those."
+            )
+        files = {
+            Path(folder).expanduser() / str(int(label)) / f"{row:05}.png": png(x)
+            for row, (x, label) in enumerate(zip(self.adversarial, self.labels, strict=True))
+        }
+        if any(path.exists() and path.read_bytes() != data for path, data in files.items()):
+            raise InputError(f"{folder} already holds other images. Choose a new folder.")
+        for path, data in files.items():
+            write_whole(path, data)
 
 
-def load_result(folder: str | os.PathLike[str]) -> Result:
-    """Open what `Result.save` wrote."""
+def write_result(result: Result, folder: Path) -> None:
+    tensors = {name: tensor.contiguous().clone() for name, tensor in result.tensors.items()}
+    write_whole(folder / TENSORS, save(tensors))
+    write_whole(folder / PAGE, result.to_html().encode())
+    write_whole(
+        folder / SUMMARY, result.model_dump_json(indent=1).encode()
+    )  # Last: it marks the end
+
+
+def load_result(folder: Folder) -> Result:
+    """Open what `Result.save`, or `evaluate` with `out`, wrote."""
     folder = Path(folder).expanduser()
     try:
-        summary: dict[str, Any] = json.loads((folder / _SUMMARY).read_bytes())
+        summary: dict[str, Any] = json.loads((folder / SUMMARY).read_bytes())
         if summary["format"] <= FORMAT:
-            return Result(
-                **summary, adversarial=load((folder / _INPUTS).read_bytes())["adversarial"]
-            )
+            return Result.model_validate(summary | load((folder / TENSORS).read_bytes()))
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise InputError(f"{folder} holds no readable result: {error}") from error
     raise InputError(f"{folder} was saved by a newer countermove. Upgrade to open it.")
-
-
-def score_table(sections: list[list[tuple[str, Score]]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    table.add_column("")
-    for heading in "Accuracy", "95% interval", "Attack time":
-        table.add_column(heading, justify="right")
-    for section in sections:
-        for label, score in section:
-            (low, high), seconds = score.interval, score.cost.seconds
-            cells = f"{score.accuracy:.1%}", f"{low:.1%} to {high:.1%}"
-            table.add_row(Text(label), *cells, f"{seconds:.1f} s" if seconds else "")
-        table.add_section()
-    return table

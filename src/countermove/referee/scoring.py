@@ -1,22 +1,26 @@
 """Scores: the defense run on whole batches, on seeds that no attack has seen."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from countermove.attacks import AttackFunction
-from countermove.attacks.view import Log
 from countermove.progress import say, track
+from countermove.protocols import Diagnosis
 from countermove.referee.attacker import Submission, submit
 from countermove.referee.game import Game
 from countermove.referee.interval import interval
-from countermove.referee.result import Cost, Score
+from countermove.report.record import Cost, Score
 from countermove.runtime.seeds import Seed
+from countermove.store.journal import Journal
 
 UNCHANGED = "none"
 COMBINED = "combined"
+
+Timed = Callable[[float], None]  # Told how long the defense's first run over all inputs took
 
 
 @dataclass(frozen=True)
@@ -26,34 +30,51 @@ class Entry:
     submission: Submission
     labels: Tensor  # Trials by inputs
     score: Score
+    diagnosis: Diagnosis
 
 
-def entry_of(game: Game, submission: Submission, labels: Tensor) -> Entry:
-    correct = (labels == game.y)[:, game.scored].cpu()
+def entry_of(game: Game, submission: Submission, labels: Tensor, diagnosis: Diagnosis) -> Entry:
+    correct = (labels == game.y).cpu().double()
     wishes = (labels == game.target)[:, game.scored & (game.target >= 0)].cpu()
-    trials = tuple(correct.double().mean(1).tolist())
-    log = submission.log
+    in_turn = torch.cat([rows[game.scored[rows]] for rows in game.batches]).cpu()
+    correct, log = correct[:, in_turn], submission.log
+    parts = correct.tensor_split(min(len(game.batches), len(in_turn), 50), 1)
+    trials = tuple(correct.mean(1).tolist())
     score = Score(
         accuracy=int(correct.sum()) / correct.numel(),
         interval=interval(trials, correct.shape[1]),
         trials=trials,
-        cost=Cost(
-            seconds=submission.seconds, defense_runs=log.defense_runs, gradients=log.gradients
-        ),
+        cost=Cost(seconds=log.seconds, defense_runs=log.defense_runs, gradients=log.gradients),
         rounds=submission.rounds,
+        stream=tuple(float(part.mean()) for part in parts if game.defender.remembers and parts[1:]),
+        curves=diagnosis.curves,
         target_success=float(wishes.double().mean()) if wishes.numel() else None,
     )
-    return Entry(submission, labels, score)
+    return Entry(submission, labels, score, diagnosis)
 
 
-def scored(game: Game, submission: Submission, seed: Seed, blind: bool = False) -> Entry:
+def scored(
+    game: Game,
+    submission: Submission,
+    seed: Seed,
+    journal: Journal,
+    blind: bool = False,
+    timed: Timed | None = None,
+) -> Entry:
     """Score a submission in every trial. `seed` is the scorer's."""
-    defender, trials = game.defender, game.options.trials
-    runs = [
-        defender.labels(submission.x, game.batches, seed.child(trial), blind)
-        for trial in track(range(1 if defender.static else trials), "scoring trials")
-    ]
-    return entry_of(game, submission, torch.stack(runs).expand(trials, -1))
+    defender, trials, pages = game.defender, game.options.trials, []
+    for trial in track(range(1 if defender.static else trials), "scoring trials"):
+        place = journal.at("trial", trial)
+        if (page := place.read(game.x.device)) is None:
+            began = time.perf_counter()
+            answers = defender.answers(submission.x, game.batches, seed.child(trial), blind)
+            notes = {"diagnosis": dict(answers.diagnosis), "seconds": time.perf_counter() - began}
+            page = place.write({"labels": answers.labels}, **notes)
+        if timed and not trial:
+            timed(page.notes["seconds"])
+        pages.append(page)
+    labels = torch.stack([page.tensors["labels"] for page in pages]).expand(trials, -1)
+    return entry_of(game, submission, labels, Diagnosis(**pages[0].notes["diagnosis"]))
 
 
 def announce(name: str, entry: Entry, began: float) -> Entry:
@@ -61,17 +82,26 @@ def announce(name: str, entry: Entry, began: float) -> Entry:
     return entry
 
 
-def play(game: Game, attacks: dict[str, AttackFunction], seed: Seed) -> dict[str, Entry]:
+def play(
+    game: Game,
+    attacks: dict[str, AttackFunction],
+    seed: Seed,
+    journal: Journal,
+    timed: Timed | None = None,
+) -> dict[str, Entry]:
     """Score V unchanged, each attack, and their combination where rule 4 allows one."""
     began, scorer = time.perf_counter(), seed.child("scorer")
-    entries = {UNCHANGED: announce("clean", scored(game, Submission(game.x, Log()), scorer), began)}
+    clean = scored(game, Submission(game.x), scorer, journal.at(UNCHANGED), timed=timed)
+    entries = {UNCHANGED: announce("clean", clean, began)}
     for name, attack in attacks.items():
         began = time.perf_counter()
-        submission = submit(game, attack, seed.child("attacker", name))
-        entries[name] = announce(name, scored(game, submission, scorer), began)
+        submission = submit(game, attack, seed.child("attacker", name), journal.at("attack", name))
+        entries[name] = announce(name, scored(game, submission, scorer, journal.at(name)), began)
     if (mixture := _combine(game, list(entries.values()))) is not None:
         # The choice saw the scores above, so it is judged on seeds of its own.
-        entries[COMBINED] = scored(game, Submission(mixture, Log()), scorer.child(COMBINED))
+        entries[COMBINED] = scored(
+            game, Submission(mixture), scorer.child(COMBINED), journal.at(COMBINED)
+        )
     return entries
 
 

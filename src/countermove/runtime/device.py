@@ -29,10 +29,15 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
+def total_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[1]
+    return psutil.virtual_memory().total
+
+
 def require_memory(device: torch.device, row_bytes: int, rows: int) -> None:
     """Refuse a batch that must be held whole and can't be."""
-    total = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else None
-    total = total or psutil.virtual_memory().total
+    total = total_memory(device)
     if row_bytes * rows > total:
         raise InputError(
             f"A batch of {rows} inputs needs about {row_bytes * rows / 2**30:.0f} GiB, and "

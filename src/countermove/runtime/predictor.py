@@ -1,28 +1,17 @@
 """Calling someone else's classifier, and reading what it returns."""
 
-import copy
 from collections.abc import Callable, Mapping
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from countermove.errors import InputError
 
-T = TypeVar("T")
-
 Predictor = Callable[[Tensor], Any]  # From a batch to its logits, in any form `as_logits` reads
 Labelled = tuple[Tensor, Tensor]
-
-
-def private_copy(value: T, what: str) -> T:
-    try:
-        return copy.deepcopy(value)
-    except (TypeError, RuntimeError, copy.Error) as error:
-        raise InputError(
-            f"Every run gets its own copy of {what}, and copy.deepcopy fails on it: {error}"
-        ) from error
 
 
 def dtype_of(model: nn.Module) -> torch.dtype | None:
@@ -33,7 +22,9 @@ def dtype_of(model: nn.Module) -> torch.dtype | None:
 
 def as_logits(output: Any, rows: int) -> Tensor:
     """The scores in a model's output: rows by classes, in float32 or better."""
-    scores = _scores_in(output)
+    scores = scores_in(output)
+    if rows == 1 and scores.ndim == 1:  # The model squeezed its output
+        scores = scores[None]
     if len(scores) != rows or not _is_table(scores):
         raise InputError(
             f"For {rows} inputs the output has shape {tuple(scores.shape)} and type "
@@ -65,9 +56,12 @@ def _is_table(value: Any) -> bool:
     )
 
 
-def _scores_in(output: Any) -> Tensor:
-    if isinstance(output, Tensor):
-        return torch.atleast_1d(output)  # type: ignore[no-any-return]
+def scores_in(output: Any) -> Tensor:
+    """The one tensor in a model's output that can be its scores."""
+    if isinstance(output, tuple | list) and len(output) == 1:
+        return scores_in(output[0])
+    if isinstance(output, Tensor | np.ndarray):
+        return torch.atleast_1d(torch.as_tensor(output))  # type: ignore[no-any-return]
     if isinstance(output, Mapping):
         named, parts = output.get("logits"), list(output.values())
     else:

@@ -1,0 +1,3 @@
+from countermove.cli import app
+
+app(prog_name="countermove")

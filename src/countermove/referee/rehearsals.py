@@ -1,0 +1,61 @@
+"""The attacker's own runs of the defense on one batch. A resumed run gets them from the journal."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from countermove.attacks.diary import Log
+from countermove.referee.defender import Defender, Move
+from countermove.runtime.predictor import Predictor, logits_of
+from countermove.runtime.seeds import Seed, seeded
+from countermove.store.journal import Journal, Page
+from countermove.store.twins import tensors_in, twin_of
+
+_BYTES_A_SECOND = 2**26  # Weights are kept only if writing them is quicker than making them again
+
+
+@dataclass
+class Rehearsals:
+    defender: Defender
+    state: Any
+    seed: Seed
+    journal: Journal
+    log: Log
+    count: int = 0
+    template: Predictor | None = None  # A predictor from this process, to pour kept weights into
+
+    def __call__(self, batch: Tensor) -> tuple[Predictor, Tensor, Tensor]:
+        self.count += 1
+        journal, seed = self.journal.at("run", self.count), self.seed.child("run", self.count)
+        page = journal.read(batch.device)
+        if page and (twin := self._restored(page, batch, seed)):
+            self.log.seconds += page.notes["seconds"]
+            return twin, page.tensors["order"], page.tensors["logits"]
+        began = time.perf_counter()
+        move = self.defender.move(batch.detach(), self.state, seed)
+        if journal.folder is not None:
+            self.template = move.predictor
+            _keep(move, journal, time.perf_counter() - began)
+        return move.predictor, move.order, move.logits
+
+    def _restored(self, page: Page, batch: Tensor, seed: Seed) -> Predictor | None:
+        """The kept predictor, provided that it gives the kept logits to the last bit."""
+        if self.template is None:
+            return None
+        order, weights = page.tensors["order"], range(len(page.tensors) - 2)
+        with suppress(Exception), seeded(seed):  # It is of another make, or can't be copied
+            twin: Predictor = twin_of(self.template, [page.tensors[str(i)] for i in weights])
+            logits = logits_of(twin, batch[order].to(self.defender.subject.dtype))
+            if logits.equal(page.tensors["logits"][order]):
+                return twin
+        return None
+
+
+def _keep(move: Move, journal: Journal, seconds: float) -> None:
+    weights = tensors_in(move.predictor)
+    if sum(weight.nbytes for weight in weights) <= 2**20 + seconds * _BYTES_A_SECOND:
+        named = {str(index): weight for index, weight in enumerate(weights)}
+        journal.write(named | {"order": move.order, "logits": move.logits}, seconds=seconds)

@@ -1,0 +1,1 @@
+"""A result as a record, as tables and as a page."""
