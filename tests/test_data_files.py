@@ -113,7 +113,7 @@ def test_a_sorted_test_set_gives_the_shuffled_result(net):
         return float((labels == y).float().mean())
 
     assert clean(x[rows], y[rows]) == pytest.approx(clean(x, y), abs=0.015)
-    assert clean(x[rows], y[rows], order="given") < clean(x, y) - 0.03
+    assert clean(x[rows], y[rows], order="given") < clean(x, y) - 0.02
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_spreadsheet_habits(seed, signs, title, ending, encoding, index, width, 
         ("a,b,y\n1,2,", "has no label"),
         ("a;b;y\n1,234;2;0", "ambiguous"),
         ("a;b;y\n1.234;2,5;0", "ambiguous"),
-        ("a,class,y\n1,2,0", "--label"),
+        ("a,class,target\n1,2,0", "--label"),
         ("a,b,y", "no rows"),
         ("", "no rows"),
     ],

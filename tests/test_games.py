@@ -61,6 +61,7 @@ def test_poison_harms_the_rows_it_does_not_own(net, test, defense):
     x, y = test
     owned = torch.arange(96) < 48
     result = cm.evaluate(net, defense, test=test, eps=1.0, controlled=owned, attacks="quick")
+    assert "masked-gradients" not in codes(result)
     assert result.adversarial[~owned].equal(x[~owned])
     labels = cm.predict(net, defense, result.adversarial)
     assert result.robust_accuracy == float((labels == y)[~owned].double().mean())

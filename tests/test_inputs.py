@@ -84,7 +84,7 @@ HABITS = {
 
 @pytest.mark.parametrize("habit", HABITS.values(), ids=HABITS)
 def test_habits_of_models(net, test, clean, habit):
-    result = cm.evaluate(Wrapped(net, habit), test=test, **FAST)
+    result = cm.evaluate(Wrapped(copy.deepcopy(net), habit), test=test, **FAST)
     assert result.robust_accuracy == pytest.approx(clean.robust_accuracy, abs=0.035)
 
 

@@ -180,3 +180,24 @@ def test_rule_7_flags(linear):
         "default-attack-not-run",
     ]
     assert codes(play(linear, identity)) == []
+
+
+def test_rule_7_search_takes_over_where_no_gradient_can_be_repaired():
+    two = Linear(classes=2, features=6, count=100)
+    weight, bias = (value.detach().numpy() for value in two.model.parameters())
+
+    def opaque(x):
+        return x.detach().numpy() @ weight.T + bias
+
+    exact = two.robust_accuracy(0.6)
+    static = cm.evaluate(opaque, **two.game, eps=0.6, attacks=["pgd"])
+    assert static.attacks["pgd"].accuracy > exact + 0.1
+    assert (static.robust_accuracy, codes(static)) == (exact, ["masked-gradients"])
+
+    def secretive(model, x, source):
+        offset = 1e-2 * np.random.randn(2)
+        return lambda batch: opaque(batch) + offset
+
+    decoy = nn.Linear(6, 2)
+    defended = cm.evaluate(decoy, secretive, **two.game, eps=0.6, attacks="quick")
+    assert defended.robust_accuracy == pytest.approx(exact, abs=0.011)

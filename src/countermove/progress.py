@@ -38,20 +38,19 @@ class _Display:
     def refresh(self) -> None:
         if (now := time.monotonic()) < self.quiet_until:
             return
-        while self.lines:
-            self.console.print(self.lines.pop(0), markup=False, highlight=False, soft_wrap=True)
-        if self.console.is_jupyter:
-            if now - self.drawn > _REDRAW_EVERY:
-                self.drawn, table = now, self.bars.make_tasks_table(self.bars.tasks)
-                # Rich's own live display would need ipywidgets.
-                if self.cell is None:
-                    self.cell = import_module("IPython.display").display(table, display_id=True)
-                self.cell.update(table)
-        elif self.bars.disable and self.bars.tasks and now - self.drawn > _LOG_EVERY:
+        logging = self.bars.disable and not self.console.is_jupyter
+        if logging and self.bars.tasks and now - self.drawn > _LOG_EVERY:
             self.drawn = now
             steps = (f"{t.description.strip()} {t.completed}/{t.total}" for t in self.bars.tasks)
             self.lines.append("  " + ", ".join(steps))
-            self.refresh()
+        while self.lines:
+            self.console.print(self.lines.pop(0), markup=False, highlight=False, soft_wrap=True)
+        if self.console.is_jupyter and now - self.drawn > _REDRAW_EVERY:
+            self.drawn, table = now, self.bars.make_tasks_table(self.bars.tasks)
+            # Rich's own live display would need ipywidgets.
+            if self.cell is None:
+                self.cell = import_module("IPython.display").display(table, display_id=True)
+            self.cell.update(table)
 
 
 _display: ContextVar[_Display | None] = ContextVar("display", default=None)

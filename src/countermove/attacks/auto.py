@@ -1,6 +1,5 @@
 """The default attack. It has no paper to be faithful to, only to be as strong as we can make it."""
 
-from contextlib import suppress
 from typing import ClassVar
 
 import torch
@@ -21,6 +20,7 @@ from countermove.runtime.statistics import FrozenStatistics, LiveStatistics
 from countermove.runtime.traits import agree
 
 _POOL = 16  # The newest models that are kept
+_FEWEST_QUERIES = 200  # Where gradients are masked, whatever the effort asked for
 _GENTLE = MomentumStep(first=1 / 10)
 
 
@@ -64,8 +64,9 @@ class Auto(Attack):
                 break
         else:
             siege.view.log.flags.add("still-gaining")
-        if self.queries and len(rows := siege.standing(len(siege.best))):
-            square = Square(steps=self.queries * (5 if siege.model.masked else 1))
+        queries = 5 * max(self.queries, _FEWEST_QUERIES) if siege.model.masked else self.queries
+        if queries and len(rows := siege.standing(len(siege.best))):
+            square = Square(steps=queries)
             # Gradients can mislead without vanishing. Go on for as long as the search shows it.
             for tranche in rows.split(len(rows) if siege.model.masked else few):
                 if not square.press(siege, tranche):
@@ -99,7 +100,16 @@ class Auto(Attack):
                 return batch
         else:
             view.note_if_gaining()
+        if pool[-1].masked and min(view.curve) > 0 and not view.poisoning:
+            return self.search(view, pool[-1], best)
         return best
+
+    def search(self, view: View, model: Surrogate, best: Tensor) -> Tensor:
+        """Square on the inputs still standing, in case repaired gradients have misled."""
+        siege = Siege(view, _frozen(view, model, best), stop_early=True, start=best)
+        Square(steps=max(self.queries, _FEWEST_QUERIES)).press(siege, siege.standing())
+        lowest = min(view.curve)
+        return siege.best if view.rehearse(siege.best).accuracy < lowest else best
 
     def aim(self, view: View, pool: list[Surrogate], batch: Tensor) -> Tensor:
         """Try each wrong class in turn on the inputs that an untargeted loss left standing."""
@@ -135,9 +145,10 @@ def _foreteller(view: View, model: Surrogate, rehearsal: Rehearsal) -> Surrogate
         return model
     if not model.traits.coupled:
         live = LiveStatistics(model.predictor)
-        with suppress(RuntimeError), torch.no_grad():  # Fails where the predictor uses autograd
-            if agree(logits_of(live, view.for_model(batch)), rehearsal.logits, 1e-2):
-                return view.surrogate(live, batch, None)
+        with torch.set_grad_enabled(model.uses_autograd):
+            logits = logits_of(live, view.for_model(batch)).detach()
+        if agree(logits, rehearsal.logits, 1e-2):
+            return view.surrogate(live, batch, None)
     return None
 
 

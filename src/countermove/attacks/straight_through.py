@@ -26,7 +26,7 @@ class _Bridge(TorchFunctionMode):
         super().__init__()
         self.zero = zero
         self.first_weight: Tensor | None = None
-        self.softmax: tuple[Tensor, Tensor] | None = None
+        self.endings: list[tuple[Tensor, Any]] = []  # Steps to leave out if they come last
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -40,9 +40,12 @@ class _Bridge(TorchFunctionMode):
         with torch.inference_mode(False), torch.enable_grad():
             if first:
                 args = (args[0] + self.zero.reshape(args[0].shape), *args[1:])
+            if func is Tensor.numpy:
+                self.endings.append((args[0], args[0].detach().numpy()))
+                return self.endings[-1][1]
             output = func(*args, **(kwargs or {}))
             if func in _SOFTMAXES:
-                self.softmax = args[0], output
+                self.endings.append((args[0], output))
             elif func in _DEAD_ENDS:
                 return output.detach() + (args[0] - args[0].detach())
             return output
@@ -56,15 +59,16 @@ def _carries_gradient(value: Any) -> bool:
 
 def straight_through(predictor: Predictor) -> Predictor:
     """The same predictions. For the gradient, all that precedes the first layer is the identity,
-    so is any rounding or `detach` after it, `no_grad` is ignored, and a final softmax is left out.
+    so is any rounding or `detach` after it, `no_grad` is ignored, and a final softmax or `numpy`
+    is left out.
     """
 
     def bridged(x: Tensor) -> Any:
         plain = x.detach().clone()
         with _Bridge(x - x.detach()) as bridge:
             output = predictor(plain)
-        if bridge.softmax is not None and bridge.softmax[1] is output:
-            return bridge.softmax[0]
+        for before, after in reversed(bridge.endings):
+            output = before if after is output else output
         return output
 
     return bridged

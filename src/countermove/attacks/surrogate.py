@@ -18,7 +18,7 @@ from countermove.runtime.fast import (
 )
 from countermove.runtime.predictor import Predictor, logits_of
 from countermove.runtime.seeds import Seed, seeded
-from countermove.runtime.traits import Footprint, Traits, footprint_of
+from countermove.runtime.traits import Footprint, Traits, agree, footprint_of
 
 _DRAWS = 4, 32  # The fewest and most passes that a random predictor's gradient is averaged over
 _DEAD_SHARE = 0.1
@@ -75,6 +75,19 @@ class Surrogate:
         return int((4 * noise.sum() / signal).clamp(fewest, most))
 
     @cached_property
+    def uses_autograd(self) -> bool:
+        """Whether it needs gradients to predict. If not, a pass need keep no activations."""
+
+        def run(enabled: bool) -> Tensor:
+            with seeded(Seed(0)), torch.set_grad_enabled(enabled):
+                return logits_of(self.predictor, self._sample).detach()
+
+        try:
+            return not agree(run(True), run(False))
+        except RuntimeError:
+            return True
+
+    @cached_property
     def footprint(self) -> Footprint:
         return footprint_of(self._differentiable[0], self.x)
 
@@ -94,8 +107,9 @@ class Surrogate:
         """One pass. `exact` keeps the model's own precision."""
         shortcuts = self.shortcuts.exact() if exact else self.shortcuts
         x = x.to(self.x.dtype)
-        with shortcuts.applied(x.device):
-            parts = [logits_of(self.predictor, x[part]).detach() for part in self._chunks(x)]
+        chunks = self._chunks(x)
+        with torch.set_grad_enabled(self.uses_autograd), shortcuts.applied(x.device):
+            parts = [logits_of(self.predictor, x[part]).detach() for part in chunks]
         return torch.cat(parts)
 
     def gradient(

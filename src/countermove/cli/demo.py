@@ -15,10 +15,10 @@ from countermove.report.tables import score_table
 from countermove.runtime.device import choose_device
 from countermove.runtime.seeds import Seed, seeded
 
-TEST_DIGITS = 1000
-STEPS = 600
-ATTACKS = (Transfer(), FPAM(rounds=3), JFPAM(rounds=30), Auto(steps=50, rounds=12))
-TRIALS = 2
+TEST_DIGITS = 500
+STEPS = 500
+ATTACKS = (Transfer(), FPAM(rounds=3), JFPAM(rounds=30), Auto(steps=50, rounds=10))
+TRIALS = 3
 
 _LABELS = {
     "transfer": "DANN, the paper's transfer attack",
@@ -38,7 +38,7 @@ def run(seed: int, out: Path | None) -> Result:
             model = Retrain(steps=STEPS)(small_digit_net().to(device), x, (xs, ys))
         return evaluate(
             model,
-            DANN(steps=STEPS, lr=0.008, reversal=0.3),
+            DANN(steps=STEPS, minibatch=32, lr=0.008, reversal=0.3),
             test=(x, y),
             source=(xs, ys),
             eps=0.3,

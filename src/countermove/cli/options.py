@@ -2,12 +2,14 @@
 
 import json
 import re
-from fractions import Fraction
+from contextlib import suppress
+from math import isfinite
 from typing import Annotated, Any
 
 from typer import Option
 
 from countermove.errors import InputError
+from countermove.fraction import read_fraction
 
 MODEL, DATA, GAME, OUTPUT = "Model and defense", "Data", "Game", "Output"
 
@@ -88,14 +90,9 @@ def words(text: str) -> list[str]:
 
 def numbers(text: str, name: str) -> list[float]:
     """Numbers, fractions or percentages, with commas between them."""
-    try:
-        if found := words(text):
-            return [
-                float(Fraction(w.removesuffix("%")) / (100 if w.endswith("%") else 1))
-                for w in found
-            ]
-    except (ValueError, ZeroDivisionError, OverflowError):
-        pass
+    with suppress(ValueError, ZeroDivisionError):
+        if (found := [*map(read_fraction, words(text))]) and all(map(isfinite, found)):
+            return found
     raise InputError(f"{name} takes numbers, and {text!r} is not that.")
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import StringIO
 from itertools import islice
@@ -37,9 +37,10 @@ def read_sheet(path: Path, label: str | None) -> Sheet:
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} is over 1 GiB. Save it as an .npz file with x and y.")
     text = str(from_path(path).best() or "").removeprefix("\ufeff")
+    labels = LABEL_COLUMNS if label is None or label.isdecimal() else [label.strip().lower()]
     try:
         separator = max("\t;|,", key=lambda sign: _width(list(islice(_lines(text, sign), _HEAD))))
-        header, lines = _split(list(_lines(text, separator)), path)
+        header, lines = _split(list(_lines(text, separator)), labels, path)
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file: {error}") from None
     cells = list(zip(*(row for _, row in lines), strict=True))
@@ -75,51 +76,39 @@ def _is_number(cell: str) -> bool:
     return re.fullmatch(r"[-+−]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?", cell) is not None
 
 
-def _split(lines: list[Line], path: Path) -> tuple[list[str], list[Line]]:
+def _split(lines: list[Line], labels: Sequence[str], path: Path) -> tuple[list[str], list[Line]]:
     """The header and the rows of data. Titles above the header are dropped."""
-    widths = Counter(len(cells) for _, cells in lines[:_HEAD][::-1])
-    width = widths.most_common(1)[0][0] if widths else 0
-
-    def is_data(cells: list[str]) -> bool:
-        has_label_name = any(cell.lower() in LABEL_COLUMNS for cell in cells)
-        return not has_label_name and sum(map(_is_number, cells)) >= max(width // 2, 1, width - 3)
-
-    first = next((i for i, (_, cells) in enumerate(lines[:_HEAD]) if is_data(cells)), None)
-    if first is None:
-        raise InputError(f"{path} has no rows of numbers. Features must be numeric.")
-    # A header that counts from 0 is what pandas writes for columns with no names.
-    first += first == 0 and lines[0][1] == [str(index) for index in range(width)]
-    # A first row with gaps in it is still data, and has to be refused as such.
-    while (
-        first > 1
-        and sum(map(_is_number, lines[first - 1][1]))
-        and not _is_header(lines[first - 1][1])
-    ):
-        first -= 1
-    header = [f"column {index + 1}" for index in range(width)]
-    if first and sum(map(bool, above := lines[first - 1][1])) > 1:
-        header = [cell.lower() for cell in above] + [""] * (width - len(above))
-    rows = [
-        (number, cells) for number, cells in lines[first:] if [c.lower() for c in cells] != header
+    head = [[cell.lower() for cell in cells] for _, cells in lines[:_HEAD]]
+    width = Counter(map(len, reversed(head))).most_common(1)[0][0] if head else 0
+    full = [
+        i for i, cells in enumerate(head) if len(cells) >= width - 1 and all(cells[1 : width - 1])
     ]
+    full = [i for i in full if sum(map(bool, head[i])) >= min(width, 2)]
+    top = next((i for i in full if set(labels) & set(head[i])), full[0] if full else 0)
+    header = head[top] if head else []
+    # A header that counts from 0 is what pandas writes for columns with no names.
+    counting = header == [str(index) for index in range(width)]
+    if set(labels) & set(header) or counting or 2 * sum(map(_is_number, header)) < len(header):
+        rows = [
+            line for line in lines[top + 1 :] if counting or [c.lower() for c in line[1]] != header
+        ]
+    else:
+        header = [f"column {index + 1}" for index in range(width)]
+        rows = [line for i, line in enumerate(lines) if i >= top or sum(map(bool, line[1])) > 1]
     for number, cells in rows:
         if any(cells[len(header) :]) or any(header[len(cells) :]):
             raise InputError(f"{path}, line {number}, has {len(cells)} cells, not {len(header)}.")
         cells[:] = (cells + [""] * len(header))[: len(header)]
     if not rows:
-        raise InputError(f"{path} has a header and no rows.")
+        raise InputError(f"{path} has no rows of data.")
     return header, rows
-
-
-def _is_header(cells: list[str]) -> bool:
-    return any(cell.lower() in LABEL_COLUMNS for cell in cells) or 2 * sum(
-        map(_is_number, cells)
-    ) < sum(map(bool, cells))
 
 
 def _label_column(header: list[str], label: str | None, path: Path) -> int | None:
     wanted = LABEL_COLUMNS if label is None else [label.strip().lower()]
     found = [index for index, name in enumerate(header) if name in wanted]
+    if len(found) > 1:  # Beside a better name, y is a coordinate
+        found = [index for index in found if header[index] != "y"] or found
     if label is not None and not found and label.isdecimal() and 0 < int(label) <= len(header):
         return int(label) - 1
     if len(found) > 1:

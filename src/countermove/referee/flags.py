@@ -8,7 +8,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from countermove.attacks import AttackFunction, Auto
 from countermove.attacks.view import far_apart
 from countermove.referee.game import Game
-from countermove.referee.scoring import UNCHANGED, Entry
+from countermove.referee.scoring import RESCUE, UNCHANGED, Entry
 from countermove.report.record import Flag
 
 _MESSAGES = {
@@ -47,7 +47,9 @@ def flags_of(
     clean, defender = entries[UNCHANGED], game.defender
     y = game.y[game.scored] if game.fresh is None else game.fresh[1]
     met = set[str]().union(*(entry.submission.log.flags for entry in entries.values()))
-    strongest = [entries[name] for name, attack in attacks.items() if isinstance(attack, Auto)]
+    strongest = [
+        e for name, e in entries.items() if name == RESCUE or isinstance(attacks.get(name), Auto)
+    ]
     beaten = headline.score.accuracy == 0
     layers = model.modules() if isinstance(model, nn.Module) else []
     raised = {

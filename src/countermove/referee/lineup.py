@@ -11,7 +11,7 @@ from countermove.errors import InputError
 from countermove.protocols import OffersObjective
 from countermove.referee.game import Game
 from countermove.referee.minimax import CLEAN_U
-from countermove.referee.scoring import COMBINED, UNCHANGED
+from countermove.referee.scoring import COMBINED, RESCUE, UNCHANGED
 from countermove.settings import Settings
 
 
@@ -35,7 +35,7 @@ def line_up(
     for attack in chosen:
         check_playable(attack, game)
         name, number = name_of(attack), 1
-        while name in {*named, UNCHANGED, COMBINED, CLEAN_U}:
+        while name in {*named, UNCHANGED, COMBINED, RESCUE, CLEAN_U}:
             number += 1
             name = f"{name_of(attack)}-{number}"
         named[name] = attack

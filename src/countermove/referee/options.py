@@ -1,12 +1,12 @@
 """The keywords of `evaluate`, `attack` and `predict`, checked before any work starts."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 
 from countermove.errors import InputError
+from countermove.fraction import read_fraction
 from countermove.protocols import GameName, Order
 from countermove.settings import Settings
 from countermove.threat import Bounds, Norm, Threat
@@ -32,7 +32,7 @@ class Options(Settings):
 
 def read_threat(eps: Any, options: Options) -> Threat:
     try:
-        budget = float(Fraction(eps.replace(" ", "")) if isinstance(eps, str) else eps)
+        budget = read_fraction(eps) if isinstance(eps, str) else float(eps)
     except (TypeError, ValueError, ZeroDivisionError, OverflowError):
         raise InputError(f"eps={eps!r} is not a number, or a fraction such as '8/255'.") from None
     if not 0 <= budget < float("inf"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from countermove.attacks import AttackFunction
+from countermove.attacks import PRESETS, AttackFunction, Auto
 from countermove.progress import say, track
 from countermove.protocols import Diagnosis
 from countermove.referee.attacker import Submission, submit
@@ -19,6 +19,7 @@ from countermove.store.journal import Journal
 
 UNCHANGED = "none"
 COMBINED = "combined"
+RESCUE = "auto-on-masking"
 
 Timed = Callable[[float], None]  # Told how long the defense's first run over all inputs took
 
@@ -93,10 +94,17 @@ def play(
     began, scorer = time.perf_counter(), seed.child("scorer")
     clean = scored(game, Submission(game.x), scorer, journal.at(UNCHANGED), timed=timed)
     entries = {UNCHANGED: announce("clean", clean, began)}
-    for name, attack in attacks.items():
+
+    def enter(name: str, attack: AttackFunction) -> None:
         began = time.perf_counter()
         submission = submit(game, attack, seed.child("attacker", name), journal.at("attack", name))
         entries[name] = announce(name, scored(game, submission, scorer, journal.at(name)), began)
+
+    for name, attack in attacks.items():
+        enter(name, attack)
+    masked = any("masked-gradients" in entry.submission.log.flags for entry in entries.values())
+    if masked and not any(isinstance(attack, Auto) for attack in attacks.values()):
+        enter(RESCUE, PRESETS["quick"])  # Rule 7: stronger attacks first
     if (mixture := _combine(game, list(entries.values()))) is not None:
         # The choice saw the scores above, so it is judged on seeds of its own.
         entries[COMBINED] = scored(

@@ -78,7 +78,7 @@ class _Walk:
                 return _class_parts(value)
             case ModuleType():  # What is used of the user's modules counts where it is used
                 return [_release(value.__name__)]
-            case torch.jit.ScriptModule():
+            case torch.jit.ScriptModule() | torch.fx.GraphModule():
                 code = [getattr(layer, "code", None) for layer in value.modules()]
                 return code, value.state_dict()
             case nn.Module():
