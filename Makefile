@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/countermove demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

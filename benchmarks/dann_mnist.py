@@ -2,10 +2,9 @@
 
 import argparse
 import time
-from pathlib import Path
 
 import torch
-from subjects import hardware, mnist, plain_dann
+from subjects import hardware, plain_dann
 
 import countermove as cm
 
@@ -13,14 +12,13 @@ DEFENSES = {"plain": plain_dann, "built-in": cm.defenses.DANN()}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds MNIST/raw")
     parser.add_argument("--defense", choices=DEFENSES, default="plain")
     parser.add_argument("--attacks", nargs="+", help="method names, in place of the default set")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
-    source = mnist(options.data, "train")
-    test = [values[:1000] for values in mnist(options.data, "t10k")]
+    source = cm.data.mnist("train")
+    test = [values[:1000] for values in cm.data.mnist("test")]
     torch.manual_seed(options.seed)
     model = cm.defenses.Retrain()(cm.models.digit_net(), test[0], source)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import foolbox
 import torch
-from subjects import LeNet, ResNet20, cifar10_test, hardware, mnist, with_weights
+from subjects import LeNet, ResNet20, hardware
 
 import countermove as cm
 
@@ -46,18 +46,17 @@ def compare(name, model, x, y, eps, steps, repeats):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds MNIST/raw and cifar-10-batches-bin")
     parser.add_argument("weights", type=Path, help="holds the two outside models")
     parser.add_argument("--inputs", type=int, default=500)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    digits = [values[: options.inputs] for values in mnist(options.data, "t10k")]
-    photos = [values[: options.inputs] for values in cifar10_test(options.data)]
-    small = cm.defenses.Retrain()(cm.models.digit_net(), digits[0], mnist(options.data, "train"))
-    lenet = with_weights(LeNet(), options.weights / "mnist_lenet5_advtrained.npz")
-    resnet = with_weights(ResNet20(), options.weights / "cifar10_resnet20.npz")
+    digits = [values[: options.inputs] for values in cm.data.mnist("test")]
+    photos = [values[: options.inputs] for values in cm.data.cifar10("test")]
+    small = cm.defenses.Retrain()(cm.models.digit_net(), digits[0], cm.data.mnist("train"))
+    lenet = cm.models.load_weights(LeNet().eval(), options.weights / "mnist_lenet5_advtrained.npz")
+    resnet = cm.models.load_weights(ResNet20().eval(), options.weights / "cifar10_resnet20.npz")
 
     print(hardware())
     print(

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from pyautoattack import AutoAttack
-from subjects import LeNet, hardware, mnist, with_weights
+from subjects import LeNet, hardware
 
 import countermove as cm
 
@@ -22,7 +22,6 @@ def reference(model, x, y, eps, norm, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds MNIST/raw")
     parser.add_argument("weights", type=Path, help="holds mnist_lenet5_advtrained.npz")
     parser.add_argument("--inputs", type=int, default=1000)
     parser.add_argument("--norm", choices=["linf", "l2"], default="linf")
@@ -30,8 +29,8 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
-    x, y = (values[: options.inputs] for values in mnist(options.data, "t10k"))
-    model = with_weights(LeNet(), options.weights / "mnist_lenet5_advtrained.npz")
+    x, y = (values[: options.inputs] for values in cm.data.mnist("test"))
+    model = cm.models.load_weights(LeNet().eval(), options.weights / "mnist_lenet5_advtrained.npz")
     game = {"eps": options.eps, "norm": options.norm, "seed": options.seed}
 
     def ours(attacks):

@@ -1,9 +1,7 @@
-"""What the benchmarks measure on: data, two outside models, and DANN as a user would write it."""
+"""What the benchmarks measure on: two outside models, and DANN as a user would write it."""
 
 import math
-from pathlib import Path
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -15,25 +13,6 @@ def hardware():
         f"{features['cpu_name']}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
         f"AVX-512 bf16: {features.get('avx512_bf16', False)}"
     )
-
-
-def mnist(folder, split):
-    """The `train` or `t10k` split, from the publisher's files in FOLDER/MNIST/raw."""
-    raw = Path(folder) / "MNIST" / "raw"
-    x = np.fromfile(raw / f"{split}-images-idx3-ubyte", np.uint8, offset=16)
-    y = np.fromfile(raw / f"{split}-labels-idx1-ubyte", np.uint8, offset=8)
-    return torch.tensor(x).view(-1, 1, 28, 28) / 255, torch.tensor(y).long()
-
-
-def cifar10_test(folder):
-    records = np.fromfile(Path(folder) / "cifar-10-batches-bin" / "test_batch.bin", np.uint8)
-    records = torch.tensor(records).view(-1, 3073)
-    return records[:, 1:].reshape(-1, 3, 32, 32) / 255, records[:, 0].long()
-
-
-def with_weights(model, path):
-    model.load_state_dict({name: torch.tensor(value) for name, value in np.load(path).items()})
-    return model.eval()
 
 
 class LeNet(nn.Module):

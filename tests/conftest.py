@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import countermove as cm
 from countermove.cli import app
 
+torch.set_num_threads(1)  # Tiny tensors gain nothing from more, and sums keep one order
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 

@@ -129,7 +129,7 @@ def test_dann_resists_transfer_and_falls_to_the_default_attack(net, source):
     x, y = (values[:200] for values in cm.data.digits())
     result = cm.evaluate(
         net,
-        DANN(steps=200, lr=0.01),
+        DANN(steps=200, lr=0.01, reversal=0.3),
         test=(x, y),
         source=source,
         eps=0.3,

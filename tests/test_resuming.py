@@ -203,7 +203,8 @@ def test_a_fingerprint_follows_content_and_nothing_else(tmp_path, monkeypatch):
 
     (tmp_path / "mine.py").write_text(MINE)
     (tmp_path / "helper.py").write_text(HELPER)
-    script = "import mine; from countermove.store.fingerprint import *; print(fingerprint((mine.Net(), mine.adapt)))"
+    script = "import mine; from countermove.store.fingerprint import fingerprint\n"
+    script += "print(fingerprint((mine.Net(), mine.adapt)))"
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     assert (
         subprocess.check_output(

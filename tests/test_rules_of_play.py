@@ -249,3 +249,13 @@ def test_rule_3_a_run_repeats_and_predict_keeps_its_seed_secret(linear):
     )
     labels = cm.predict(linear.model, noisy, first.adversarial, seed=1)
     assert float((labels == linear.y).double().mean()) == first.attacks[first.worst].trials[0]
+
+
+def test_rule_2_memory_kept_outside_state_is_flagged(linear):
+    first = []
+
+    def remembering(model, x, source):
+        first.append(x)
+        return lambda batch: model(first[0][torch.cdist(batch, first[0]).argmin(1)])
+
+    assert "hidden-memory" in codes(play(linear, remembering, attacks=[unchanged]))

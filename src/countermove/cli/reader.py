@@ -206,7 +206,7 @@ def _in_class_folders(images: ImageFiles) -> tuple[ImageFiles, list[str]]:
 
 
 def _chosen(count: int, limit: int | None, spec: str, first: bool) -> Tensor:
-    """A data set's first rows, as is the custom. Files are often sorted by class: draw from those."""
+    """A data set's first rows, as is the custom. A draw from files, which may be sorted."""
     if limit is not None and limit > count:
         raise InputError(f"--limit asks for {limit} inputs, but {spec} has {count}.")
     return (

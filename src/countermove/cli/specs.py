@@ -132,8 +132,11 @@ def _made(found: Any, keywords: dict[str, Any], spec: str) -> Any:
 
 
 def _is_maker(found: Any, keywords: dict[str, Any]) -> bool:
-    is_function = inspect.isfunction(found) or isinstance(found, partial)
-    return isinstance(found, type) or (is_function and _takes(found, 0, keywords))
+    if not (inspect.isfunction(found) or isinstance(found, partial)):
+        return isinstance(found, type)
+    # Behind *args there may be anything, and it is mostly a decorated function.
+    kinds = {parameter.kind for parameter in inspect.signature(found).parameters.values()}
+    return inspect.Parameter.VAR_POSITIONAL not in kinds and _takes(found, 0, keywords)
 
 
 def _takes(function: Any, count: int, keywords: dict[str, Any], partly: bool = False) -> bool:

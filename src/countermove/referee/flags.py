@@ -18,6 +18,9 @@ _MESSAGES = {
     "meant to normalise by the test batch, pass cm.defenses.BatchNorm() as the defense.",
     "coupled-model": "The model's output for one input depends on the rest of the batch, so it "
     "was judged as a defense. Set batch_size to what it will really see.",
+    "hidden-memory": "The defense changed a global or a captured variable. A log is harmless. But "
+    "if it reads that back, it has seen the clean inputs and the figure is void: adapt the `model` "
+    "that it is given, and keep memory in `state`.",
     "masked-gradients": "Gradients were zero, NaN or missing, so straight-through or borrowed "
     "ones stood in. An attack written for this model may do better.",
     "no-poison-path": "No gradient leads from the owned inputs to the others, so the poison was "
@@ -42,6 +45,7 @@ def flags_of(
     attacks: dict[str, AttackFunction],
     entries: dict[str, Entry],
     headline: Entry,
+    wrote_outside: bool,
 ) -> list[Flag]:
     """`model` is the caller's own, in the mode in which it was handed over."""
     clean, defender = entries[UNCHANGED], game.defender
@@ -56,6 +60,7 @@ def flags_of(
         "near-chance": clean.score.accuracy <= _near_chance(defender.subject.classes),
         "train-mode": any(isinstance(m, _BatchNorm | _DropoutNd) and m.training for m in layers),
         "coupled-model": defender.defense is None and defender.subject.traits.coupled,
+        "hidden-memory": wrote_outside,
         "masked-gradients": "masked-gradients" in met,
         "no-poison-path": "no-poison-path" in met and not beaten,
         "still-gaining": not beaten

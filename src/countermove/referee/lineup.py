@@ -22,7 +22,7 @@ def line_up(
     on_batches = game.name != "minimax" and not game.defender.independent
     chosen: list[AttackFunction]
     if isinstance(attacks, str) and (preset := PRESETS.get(attacks.strip().lower())):
-        chosen = [Transfer(steps=preset.steps), preset] if on_batches else [preset]
+        chosen = [Transfer(), preset] if on_batches else [preset]
     else:
         listed = attacks if isinstance(attacks, list | tuple) else [attacks]
         chosen = [resolve(attack) for attack in listed]  # type: ignore[arg-type]

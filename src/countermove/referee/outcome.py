@@ -1,12 +1,14 @@
 """Playing a game to its end, and writing up what happened."""
 
 import platform
+from contextlib import suppress
 from importlib.metadata import version
 
 import torch
 from torch import Tensor
 
 from countermove.attacks import AttackFunction, Auto
+from countermove.errors import InputError
 from countermove.referee.controls import controls_of
 from countermove.referee.flags import flags_of
 from countermove.referee.forecast import forecast
@@ -36,6 +38,7 @@ def play_out(
     def timed(seconds: float) -> None:
         forecast(game, lineup.values(), default, seconds)
 
+    before = _captured(game)
     if game.name == "minimax":
         entries = play_minimax(game, lineup, default, seed, journal.at("game"), timed)
     else:
@@ -51,7 +54,7 @@ def play_out(
         clean=clean.score,
         attacks={key: entry.score for key, entry in entries.items() if key != UNCHANGED},
         controls=controls_of(game, headline, default, seed, journal.at("controls")),
-        flags=flags_of(model, game, lineup, entries, headline),
+        flags=flags_of(model, game, lineup, entries, headline, _captured(game) != before),
         settings=_setup(model, game, judged, lineup, seed),
         versions={"python": platform.python_version()}
         | {package: version(package) for package in ("countermove", "torch", "numpy")},
@@ -89,6 +92,13 @@ def run_key(game: Game, lineup: dict[str, AttackFunction]) -> dict[str, str]:
     }
     key = {name: fingerprint(value) for name, value in contents.items()}
     return key | {name: str(value) for name, value in settings.items()}
+
+
+def _captured(game: Game) -> str | None:
+    """The variables that a function can write to. Unlike an object, it can't be copied."""
+    with suppress(InputError):  # Too deep to tell, which matters only to a stored run
+        return fingerprint(game.defender.defense)
+    return None
 
 
 def _examples(game: Game, clean: Entry, attacked: Entry) -> Tensor:

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from countermove.errors import InputError
 from countermove.runtime.copies import captured_by
@@ -45,7 +46,11 @@ class _Walk:
         if id(value) not in self.seen:
             self.seen[id(value)] = value, b"cycle"
             digest = hashlib.sha256()
-            if isinstance(value, Tensor | np.ndarray) and value.dtype != object:
+            if (
+                isinstance(value, Tensor | np.ndarray)
+                and value.dtype != object
+                and not is_lazy(value)
+            ):
                 digest.update(repr((str(value.dtype), tuple(value.shape))).encode())
                 digest.update(_bytes_of(value))
             else:
@@ -76,6 +81,8 @@ class _Walk:
                 return [value.func]
             case type():
                 return _class_parts(value)
+            case Tensor():  # A lazy layer's, with no values yet
+                return []
             case ModuleType():  # What is used of the user's modules counts where it is used
                 return [_release(value.__name__)]
             case torch.jit.ScriptModule() | torch.fx.GraphModule():
@@ -91,8 +98,11 @@ class _Walk:
 def _bytes_of(value: Tensor | np.ndarray[Any, Any]) -> Any:
     if isinstance(value, np.ndarray):
         return value.tobytes()
-    dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
-    return dense.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    try:
+        dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
+        return dense.cpu().flatten().contiguous().view(torch.uint8).numpy()
+    except RuntimeError:  # It holds no numbers, as on the meta device
+        return b""
 
 
 def _release(module: str | None) -> str | None:
