@@ -17,7 +17,7 @@ def class_names(found: Collection[str], classes: int, where: str) -> list[str] |
     """The model's class names, if `found` settles them. `None` if they are its class numbers."""
     if all(map(_is_number, found)):
         return None
-    names = sorted({_plain(name): name for name in sorted(found, reverse=True)}.values())
+    names = sorted({_plain(name): name for name in sorted(found)}.values())
     if len(names) != classes:
         raise InputError(
             f"{where} names {len(names)} classes ({', '.join(names[:12])}), and the model has "

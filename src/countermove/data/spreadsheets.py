@@ -63,7 +63,7 @@ def read_sheet(path: Path, label: str | None) -> Sheet:
 def _lines(text: str, separator: str) -> Iterator[Line]:
     reader = csv.reader(StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     for row in reader:
-        if any(cells := [cell.strip() for cell in row]) and not cells[0].startswith("#"):
+        if any(cells := [cell.strip() for cell in row]):
             yield reader.line_num, cells
 
 
@@ -72,13 +72,17 @@ def _width(lines: list[Line]) -> int:
     return max(Counter(len(cells) for _, cells in lines if len(cells) > 1).values(), default=0)
 
 
+def _as_names(cells: list[str]) -> list[str]:
+    return [cell.lower().lstrip("# ") for cell in cells]  # numpy.savetxt puts # before a header
+
+
 def _is_number(cell: str) -> bool:
     return re.fullmatch(r"[-+−]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?", cell) is not None
 
 
 def _split(lines: list[Line], labels: Sequence[str], path: Path) -> tuple[list[str], list[Line]]:
     """The header and the rows of data. Titles above the header are dropped."""
-    head = [[cell.lower() for cell in cells] for _, cells in lines[:_HEAD]]
+    head = [_as_names(cells) for _, cells in lines[:_HEAD]]
     width = Counter(map(len, reversed(head))).most_common(1)[0][0] if head else 0
     full = [
         i for i, cells in enumerate(head) if len(cells) >= width - 1 and all(cells[1 : width - 1])
@@ -89,9 +93,7 @@ def _split(lines: list[Line], labels: Sequence[str], path: Path) -> tuple[list[s
     # A header that counts from 0 is what pandas writes for columns with no names.
     counting = header == [str(index) for index in range(width)]
     if set(labels) & set(header) or counting or 2 * sum(map(_is_number, header)) < len(header):
-        rows = [
-            line for line in lines[top + 1 :] if counting or [c.lower() for c in line[1]] != header
-        ]
+        rows = [line for line in lines[top + 1 :] if counting or _as_names(line[1]) != header]
     else:
         header = [f"column {index + 1}" for index in range(width)]
         rows = [line for i, line in enumerate(lines) if i >= top or sum(map(bool, line[1])) > 1]

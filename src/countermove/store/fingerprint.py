@@ -95,6 +95,12 @@ class _Walk:
         return _object_parts(value)
 
 
+def _holds_numbers(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return bool(value.dtype != object)
+    return isinstance(value, Tensor) and not is_lazy(value)
+
+
 def _bytes_of(value: Tensor | np.ndarray[Any, Any]) -> Any:
     if isinstance(value, np.ndarray):
         return value.tobytes()
