@@ -1,8 +1,10 @@
 """The command."""
 
 import json
+import re
 import subprocess
 import sys
+from importlib.metadata import requires
 
 import pytest
 import torch
@@ -20,6 +22,12 @@ def test_help_does_not_import_torch():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert b"demo" in done.stdout
+
+
+def test_dependencies_have_lower_bounds_only():
+    assert not [
+        line for line in requires("countermove") if re.search("==|<|~=", line.split(";")[0])
+    ]
 
 
 def test_the_shipped_digits():

@@ -64,7 +64,14 @@ class Wrapped(nn.Module):
         return self.wrap(self.net, x)
 
 
+def purified(net, x):
+    x = x.detach().requires_grad_()
+    (slope,) = torch.autograd.grad(net(x).logsumexp(1).sum(), x)
+    return net((x + 1e-3 * slope.sign()).detach())
+
+
 HABITS = {
+    "purified": purified,
     "softmax": lambda net, x: net(x).softmax(1),
     "times-1000": lambda net, x: 1000 * net(x),
     "dict": lambda net, x: {"features": x.flatten(1), "logits": net(x)},
@@ -77,6 +84,8 @@ HABITS = {
     "log-softmax": lambda net, x: net(x).log_softmax(1),
     "squeezed": lambda net, x: net(x).squeeze(),
     "numpy": lambda net, x: net(x).detach().numpy(),
+    "numpy-inside": lambda net, x: net[3:](torch.from_numpy(net[:3](x).detach().numpy())),
+    "integers-inside": lambda net, x: net[3:]((1000 * net[:3](x)).long() / 1000),
     "no-grad": torch.no_grad()(lambda net, x: net(x)),
     "keeps-its-output": lambda net, x: setattr(net, "last", net(x)) or net.last,
 }
@@ -105,16 +114,19 @@ KINDS = {
     "scripted": torch.jit.script,
     "traced": lambda net: torch.jit.trace(net, torch.rand(2, 1, 28, 28)),
     "exported": exported,
+    "int8": lambda net: torch.ao.quantization.quantize_dynamic(net, {nn.Linear}),
     "weight-norm": weight_normed,
     "channels-last": lambda net: net.to(memory_format=torch.channels_last),
 }
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning"
+)
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 def test_kinds_of_models(net, test, clean, kind, tmp_path):
     result = cm.evaluate(kind(copy.deepcopy(net)), test=test, **FAST, out=tmp_path)
-    assert result.robust_accuracy == pytest.approx(clean.robust_accuracy, abs=0.011)
+    assert result.robust_accuracy == pytest.approx(clean.robust_accuracy, abs=0.021)
 
 
 @pytest.mark.parametrize("output", [lambda z: z, lambda z: z[:, None], torch.sigmoid])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from conftest import Linear, accuracy, codes, identity, play, unchanged
 from torch import nn
 
@@ -132,6 +133,7 @@ MASKS = {
     "inference_mode": lambda model: torch.inference_mode()(
         lambda x: model(x).relu() - model(x).neg().relu()
     ),
+    "votes": lambda model: lambda x: sum(F.one_hot(model(x).argmax(1), 5) for _ in range(3)) / 3,
     "detach": lambda model: lambda x: model(x).detach(),
     "saturated": lambda model: lambda x: (1e4 * model(x)).softmax(1),
 }

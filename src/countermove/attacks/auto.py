@@ -20,7 +20,7 @@ from countermove.runtime.statistics import FrozenStatistics, LiveStatistics
 from countermove.runtime.traits import agree
 
 _POOL = 16  # The newest models that are kept
-_FEWEST_QUERIES = 200  # Where gradients are masked, whatever the effort asked for
+_FEWEST_QUERIES = 1000  # Where gradients are masked, whatever the effort asked for
 _GENTLE = MomentumStep(first=1 / 10)
 
 
@@ -64,7 +64,7 @@ class Auto(Attack):
                 break
         else:
             siege.view.log.flags.add("still-gaining")
-        queries = 5 * max(self.queries, _FEWEST_QUERIES) if siege.model.masked else self.queries
+        queries = max(5 * self.queries, _FEWEST_QUERIES) if siege.model.masked else self.queries
         if queries and len(rows := siege.standing(len(siege.best))):
             square = Square(steps=queries)
             # Gradients can mislead without vanishing. Go on for as long as the search shows it.
@@ -107,7 +107,9 @@ class Auto(Attack):
     def search(self, view: View, model: Surrogate, best: Tensor) -> Tensor:
         """Square on the inputs still standing, in case repaired gradients have misled."""
         siege = Siege(view, _frozen(view, model, best), stop_early=True, start=best)
-        Square(steps=max(self.queries, _FEWEST_QUERIES)).press(siege, siege.standing())
+        Square(steps=max(self.queries, _FEWEST_QUERIES) // model.draws).press(
+            siege, siege.standing()
+        )
         lowest = min(view.curve)
         return siege.best if view.rehearse(siege.best).accuracy < lowest else best
 

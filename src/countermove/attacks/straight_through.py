@@ -11,7 +11,9 @@ from torch.overrides import TorchFunctionMode
 from countermove.runtime.predictor import Predictor, logits_of
 
 _LAYERS = {torch.conv1d, torch.conv2d, torch.conv3d, F.linear}
+_INT8_LINEAR = "quantized.linear_dynamic"
 _SOFTMAXES = {F.softmax, torch.softmax, Tensor.softmax}
+_VOTES = {torch.argmax, Tensor.argmax, torch.max, Tensor.max, torch.topk, Tensor.topk}
 _DEAD_ENDS = {
     getattr(owner, name)
     for owner in (torch, Tensor)
@@ -20,35 +22,60 @@ _DEAD_ENDS = {
 
 
 class _Bridge(TorchFunctionMode):
-    """Adds `zero`, which carries the gradient, to the input of the first layer that fits it."""
+    """Carries the gradient of the input past whatever would lose it, and changes no value."""
 
-    def __init__(self, zero: Tensor) -> None:
+    def __init__(self, x: Tensor) -> None:
         super().__init__()
-        self.zero = zero
+        self.x = x
+        self.lost = x  # The last tensor from which no gradient led on
         self.first_weight: Tensor | None = None
+        self.votes: list[Tensor] = []  # Scores of which only the winner was taken
         self.endings: list[tuple[Tensor, Any]] = []  # Steps to leave out if they come last
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        fits = func in _LAYERS and len(args) > 1 and args[0].numel() == self.zero.numel()
-        if fits and self.first_weight is None:
-            self.first_weight = args[1]
-        first = fits and args[1] is self.first_weight
-        if not (first or _carries_gradient(args)):
+        source = self._source(func, args)
+        if source is None and not _carries_gradient(args):
             return func(*args, **(kwargs or {}))
         with torch.inference_mode(False), torch.enable_grad():
-            if first:
-                args = (args[0] + self.zero.reshape(args[0].shape), *args[1:])
-            if func is Tensor.numpy:
-                self.endings.append((args[0], args[0].detach().numpy()))
-                return self.endings[-1][1]
-            output = func(*args, **(kwargs or {}))
-            if func in _SOFTMAXES:
-                self.endings.append((args[0], output))
-            elif func in _DEAD_ENDS:
-                return output.detach() + (args[0] - args[0].detach())
-            return output
+            if source is not None:
+                args = (_with_gradient_of(source.reshape(args[0].shape), args[0]), *args[1:])
+            return self._call(func, args, kwargs or {})
+
+    def _source(self, func: Any, args: Sequence[Any]) -> Tensor | None:
+        """For a layer whose input has no gradient, the tensor that the input was made from."""
+        is_layer = func in _LAYERS or str(func) == _INT8_LINEAR
+        if not is_layer or len(args) < 2 or _carries_gradient(args[0]):
+            return None
+        if self.first_weight is None and args[0].numel() == self.x.numel():
+            self.first_weight = args[1]
+        source = self.x if args[1] is self.first_weight else self.lost
+        return source if source.numel() == args[0].numel() else None
+
+    def _call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        given = args[0]
+        if func is Tensor.numpy:
+            self.lost = given
+            self.endings.append((given, given.detach().numpy()))
+            return self.endings[-1][1]
+        output = func(*args, **kwargs)
+        if func in _DEAD_ENDS:
+            return _with_gradient_of(given, output)
+        if str(func) == _INT8_LINEAR:
+            weight, _ = torch.ops.quantized.linear_unpack(args[1])
+            return _with_gradient_of(F.linear(given, weight.dequantize()), output)
+        if func in _SOFTMAXES:
+            self.endings.append((given, output))
+        elif func in _VOTES and given.ndim == 2 and len(given) == len(self.x):
+            self.votes.append(given)
+        elif isinstance(output, Tensor) and _carries_gradient(given) and not output.requires_grad:
+            self.lost = given if output.shape == getattr(given, "shape", None) else self.lost
+        return output
+
+
+def _with_gradient_of(source: Tensor, value: Tensor) -> Tensor:
+    return value + (source - source.detach()).to(value.dtype)
 
 
 def _carries_gradient(value: Any) -> bool:
@@ -58,17 +85,20 @@ def _carries_gradient(value: Any) -> bool:
 
 
 def straight_through(predictor: Predictor) -> Predictor:
-    """The same predictions. For the gradient, all that precedes the first layer is the identity,
-    so is any rounding or `detach` after it, `no_grad` is ignored, and a final softmax or `numpy`
-    is left out.
+    """The same predictions. For the gradient, a step that has none is the identity: all that
+    precedes the first layer, rounding, `detach`, a trip through NumPy. `no_grad` is ignored, a
+    final softmax is left out, and hard votes give way to the scores behind them.
     """
 
     def bridged(x: Tensor) -> Any:
         plain = x.detach().clone()
-        with _Bridge(x - x.detach()) as bridge:
+        with _Bridge(x) as bridge:
             output = predictor(plain)
         for before, after in reversed(bridge.endings):
             output = before if after is output else output
+        if isinstance(output, Tensor) and not output.requires_grad:
+            votes = [scores for scores in bridge.votes if scores.shape == output.shape]
+            return torch.stack(votes).mean(0) if votes else output
         return output
 
     return bridged
@@ -78,7 +108,6 @@ def guided(predictor: Predictor, guide: Predictor) -> Predictor:
     """The logits of `predictor` with the gradient of `guide`."""
 
     def combined(x: Tensor) -> Tensor:
-        borrowed = logits_of(guide, x)
-        return logits_of(predictor, x.detach()).detach() + (borrowed - borrowed.detach())
+        return _with_gradient_of(logits_of(guide, x), logits_of(predictor, x.detach()).detach())
 
     return combined

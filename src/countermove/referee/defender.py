@@ -169,4 +169,4 @@ class Defender:
             raise RuleError(
                 f"The defense predicts {logits.shape[1]} classes, the model {self.subject.classes}."
             )
-        return logits.to(x.device)
+        return logits

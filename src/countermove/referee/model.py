@@ -35,6 +35,10 @@ def private_model(model: Any, device: torch.device) -> nn.Module:
     ):
         module = next(module.children())  # These wrappers, and torch.compile's, change no output
     module = private_copy(module, "the model").to(device)
+    for layer in module.modules():  # Constants that were never registered as buffers move too
+        vars(layer).update(
+            {k: v.to(device) for k, v in vars(layer).items() if isinstance(v, Tensor)}
+        )
     with suppress(NotImplementedError):  # An exported program's mode is fixed
         module.eval()
     module.zero_grad()  # Left-over gradients might come from the test labels
@@ -78,8 +82,10 @@ def layout_of(
         else:
             as_logits(output, 2)
         return layout
+    hint = " If it runs only on the CPU, set device to 'cpu'." * (device.type != "cpu")
     raise InputError(
-        f"The model can't take {name}, whose rows have shape {tuple(x.shape[1:])}: {errors[0]}"
+        f"The model can't take {name}, whose rows have shape {tuple(x.shape[1:])}: "
+        f"{errors[0]}.{hint}"
     ) from errors[0]
 
 

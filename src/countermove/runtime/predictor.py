@@ -39,7 +39,7 @@ def as_logits(output: Any, rows: int) -> Tensor:
 
 def logits_of(predictor: Predictor, x: Tensor) -> Tensor:
     """Call a predictor on a copy of `x`, which it is free to write to."""
-    return as_logits(predictor(x.clone()), len(x))
+    return as_logits(predictor(x.clone()), len(x)).to(x.device)
 
 
 def labels_of(logits: Tensor) -> Tensor:
