@@ -1,8 +1,7 @@
 """The `countermove` command. Each subcommand imports its work late, so --help is instant."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated
@@ -12,6 +11,7 @@ from rich.console import Console
 
 from countermove.cli import options as o
 from countermove.cli.options import DATA, GAME, OUTPUT, Text, Texts, option
+from countermove.cli.refusal import refusing
 from countermove.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -20,16 +20,6 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 @app.callback()
 def main() -> None:
     """How accurate is a model that adapts to its test data, when an attacker writes that data?"""
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    """Bad input ends a command with its reason and status 2."""
-    try:
-        yield
-    except InputError as error:
-        print("Error:", "".join(s if s.isprintable() else " " for s in str(error)), file=sys.stderr)
-        raise typer.Exit(2) from None
 
 
 @app.command("demo")
@@ -43,7 +33,7 @@ def demo_command(
     """Train a digit classifier, defend it with DANN and attack both. Works offline."""
     from countermove.cli.demo import run, show
 
-    with _refusing():
+    with refusing():
         result = run(seed, out)
     if json:
         print(result.model_dump_json())
@@ -141,7 +131,7 @@ def evaluate_command(
 ) -> None:
     """Attack a model and its defense, and report the accuracy that is left."""
     given = SimpleNamespace(**locals())
-    with _refusing(), redirect_stdout(sys.stderr):  # The user's code may print
+    with refusing(), redirect_stdout(sys.stderr):  # The user's code may print
         least = 0 if fail_under is None else o.number(fail_under, "--fail-under")
         if not 0 <= least <= 1:
             raise InputError(
@@ -205,7 +195,7 @@ def predict_command(
 ) -> None:
     """Run a model and its defense, and write a CSV of names, labels and confidences."""
     given, stdout = SimpleNamespace(**locals() | {"data": data or test}), sys.stdout
-    with _refusing(), redirect_stdout(sys.stderr):
+    with refusing(), redirect_stdout(sys.stderr):
         if (data is None) == (test is None):
             raise InputError("Name the inputs once: countermove predict DATA --model ...")
         from countermove.cli.predict import run
@@ -232,5 +222,5 @@ def report_command(
     given = SimpleNamespace(**locals())
     from countermove.cli.report import run
 
-    with _refusing():
+    with refusing():
         run(given)
