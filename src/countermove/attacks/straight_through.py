@@ -46,7 +46,11 @@ class _Bridge(TorchFunctionMode):
     def _source(self, func: Any, args: Sequence[Any]) -> Tensor | None:
         """For a layer whose input has no gradient, the tensor that the input was made from."""
         is_layer = func in _LAYERS or str(func) == _INT8_LINEAR
-        if not is_layer or len(args) < 2 or _carries_gradient(args[0]):
+        if not is_layer or len(args) < 2:
+            return None
+        # A purifier's own use of autograd leaves gradients that lead elsewhere.
+        first = self.first_weight is None or args[1] is self.first_weight
+        if _leads_to(args[0], self.x) if first else _carries_gradient(args[0]):
             return None
         if self.first_weight is None and args[0].numel() == self.x.numel():
             self.first_weight = args[1]
@@ -84,6 +88,15 @@ def _carries_gradient(value: Any) -> bool:
     return isinstance(value, Tensor) and value.grad_fn is not None
 
 
+def _leads_to(value: Tensor, x: Tensor) -> bool:
+    todo, seen = [value.grad_fn], set()
+    while todo:
+        if (node := todo.pop()) is not None and node not in seen:
+            seen.add(node)
+            todo += [earlier for earlier, _ in node.next_functions]
+    return x.grad_fn in seen
+
+
 def straight_through(predictor: Predictor) -> Predictor:
     """The same predictions. For the gradient, a step that has none is the identity: all that
     precedes the first layer, rounding, `detach`, a trip through NumPy. `no_grad` is ignored, a
@@ -108,6 +121,8 @@ def guided(predictor: Predictor, guide: Predictor) -> Predictor:
     """The logits of `predictor` with the gradient of `guide`."""
 
     def combined(x: Tensor) -> Tensor:
-        return _with_gradient_of(logits_of(guide, x), logits_of(predictor, x.detach()).detach())
+        own, guiding = logits_of(predictor, x.detach()).detach(), logits_of(guide, x)
+        # One of them may have a column of doubt that the other lacks.
+        return _with_gradient_of(F.pad(guiding, (0, own.shape[1] - guiding.shape[1])), own)
 
     return combined
