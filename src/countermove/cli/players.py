@@ -28,14 +28,16 @@ class Players:
 
 
 @contextmanager
-def players(given: Any, data: str) -> Iterator[Players]:
+def players(given: Any, data: str, seed: int = 0) -> Iterator[Players]:
     """`given` holds the command's options, and `data` names its main data set."""
     bounds, device = _bounds(given.bounds, data), choose_device(given.device)
     names = read_class_names(given.classes)
     with showing(not given.quiet), TemporaryDirectory() as scratch:
         defense = load_defense(given.defense, settings(given.set_, "--set"))
         keywords = settings(given.model_set, "--model-set")
-        model, framing = load_model(given.model, given.weights, keywords, given.mean, given.std)
+        model, framing = load_model(
+            given.model, given.weights, keywords, given.mean, given.std, seed
+        )
         if given.size is not None:
             size = _size(given.size)
             framing = replace(framing, size=size) if framing else Framing(size)

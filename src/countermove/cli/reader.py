@@ -1,8 +1,8 @@
 """From DATA on a command line to inputs in the form that the model takes, and their labels."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -16,7 +16,8 @@ from countermove.data.array_files import open_inputs, read_y
 from countermove.data.arrays import is_pixels, read_inputs, read_labels, within_bounds
 from countermove.data.classes import class_names, class_numbers
 from countermove.data.images import Framing, ImageFiles, find_images, is_visible
-from countermove.data.sets import CLASS_NAMES, NAMED, Split
+from countermove.data.names import load_named
+from countermove.data.sets import Split
 from countermove.data.spreadsheets import LABEL_COLUMNS, Sheet, read_sheet
 from countermove.errors import InputError
 from countermove.progress import say
@@ -107,16 +108,20 @@ class Reader:
     def _named(self, spec: str, split: Split) -> Labelled | None:
         if Path(spec).expanduser().exists():
             return None
-        name, _, part = re.sub("[-_ ]", "", spec.lower()).partition(":")
-        if name not in NAMED or part not in ("", "train", "test"):
-            raise InputError(
-                f"There is no file or folder {spec}, and it is none of the data sets: "
-                f"{', '.join(NAMED)}."
-            )
-        x, y = NAMED[name]("train" if (part or split) == "train" else "test")
-        if self.names is None and len(known := CLASS_NAMES.get(name, [])) == self._classes(x):
+        (x, y), known = load_named(spec, split)
+        if x.shape[1] == 1:
+            x = self._grey_or_colour(x, spec)
+        if self.names is None and len(known) == self._classes(x):
             self.names = known
         return x, y
+
+    def _grey_or_colour(self, x: Tensor, spec: str) -> Tensor:
+        """Grey digits, also for a model that takes MNIST-M's three channels."""
+        for images in x, x.expand(-1, 3, -1, -1):
+            with suppress(InputError):
+                in_layout(self.model, images, spec, self.device)
+                return images
+        return x
 
     def _arrays(self, path: Path) -> Rows:
         return self._checked(open_inputs(path, Path(mkdtemp(dir=self.scratch))), str(path))

@@ -32,12 +32,17 @@ _BUILT_IN = {
 
 
 def load_model(
-    spec: str, weights: str | None, keywords: dict[str, Any], mean: str | None, std: str | None
+    spec: str,
+    weights: str | None,
+    keywords: dict[str, Any],
+    mean: str | None,
+    std: str | None,
+    seed: int = 0,
 ) -> tuple[Any, Framing | None]:
     """The model with its normalisation inside, and how its publisher frames an image."""
     published: dict[str, Any] = {}
     # A model that starts at random must be the same one when the run is resumed.
-    with seeded(Seed(0)), _blaming(spec):
+    with seeded(Seed(seed)), _blaming(spec):
         if spec.startswith(("timm/", "timm:", "hf-hub:", "hf_hub:")) or ":" not in spec:
             model, published = _from_timm(spec, weights is None, keywords)
         else:

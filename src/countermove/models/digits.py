@@ -1,4 +1,4 @@
-"""Small networks for 28×28 grey digits. They come untrained."""
+"""Networks for 28×28 digits. They come untrained."""
 
 from torch import nn
 
@@ -17,6 +17,24 @@ def small_digit_net() -> nn.Sequential:
         *(nn.Conv2d(1, 16, 5, 2, bias=False), nn.BatchNorm2d(16), nn.ReLU()),
         *(nn.Conv2d(16, 32, 5, 2, bias=False), nn.BatchNorm2d(32), nn.ReLU()),
     )
+
+
+def dann_digit_net(channels: int = 1) -> nn.Sequential:
+    """The digit network of Ganin et al. (2016), with BatchNorm and dropout added.
+
+    MNIST-M needs three channels.
+    """
+    model = nn.Sequential()
+    model.features = nn.Sequential(
+        *(nn.Conv2d(channels, 32, 5, bias=False), nn.BatchNorm2d(32), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(32, 48, 5, bias=False), nn.BatchNorm2d(48), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Dropout2d(0.2), nn.Flatten()),
+    )
+    model.head = nn.Sequential(
+        *(nn.Linear(768, 100, bias=False), nn.BatchNorm1d(100), nn.ReLU(), nn.Dropout(0.2)),
+        *(nn.Linear(100, 100, bias=False), nn.BatchNorm1d(100), nn.ReLU(), nn.Linear(100, 10)),
+    )
+    return model
 
 
 def _with_head(*layers: nn.Module) -> nn.Sequential:

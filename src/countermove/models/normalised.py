@@ -30,3 +30,10 @@ class Normalised(nn.Module):
             )
         shape = -1, *[1] * (x.ndim - 2)
         return self.net(((x - self.mean.view(shape)) / self.std.view(shape)).to(x.dtype))
+
+
+class Centred(nn.Module):
+    """From [0, 1] to [-1, 1], so that a convolution's zero padding is grey."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return 2 * x - 1

@@ -1,11 +1,15 @@
-"""The one training loop: Adam on a one-cycle schedule, on the fast path."""
+"""The one training loop, on the fast path. By default it is Adam on a one-cycle schedule."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
+from torch.optim import SGD, Adam, Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from countermove.progress import track
 from countermove.runtime.fast import PROBE_ROWS, Shortcuts, choose_shortcuts
@@ -13,12 +17,20 @@ from countermove.runtime.predictor import Labelled, logits_of
 from countermove.runtime.traits import footprint_of
 from countermove.settings import Settings
 
+OptimizerName = Literal["adam", "sgd"]
+ScheduleName = Literal["one-cycle", "triangle", "drops", "constant"]
+
 
 class Recipe(Settings):
     steps: PositiveInt = 1000
     minibatch: PositiveInt = 64
-    lr: PositiveFloat = 3e-3  # At the peak of the cycle
+    lr: PositiveFloat = 3e-3  # At the peak of the schedule
     bf16: bool = True  # Where the hardware has it and the probe allows it
+    optimizer: OptimizerName = "adam"  # SGD has momentum 0.9
+    weight_decay: NonNegativeFloat = 0.0
+    schedule: ScheduleName = "one-cycle"
+    # The shares of the run after which the schedule "drops" divides the rate by 10
+    drops: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.5, 0.75)
 
 
 class Trainer:
@@ -28,13 +40,11 @@ class Trainer:
         self.recipe, self.device = recipe, sample.device
         self.shortcuts = _shortcuts_for(model, sample[:PROBE_ROWS], recipe.bf16)
         self.layers = nn.ModuleList([model, *extra]).train().requires_grad_()
-        self.optimizer = torch.optim.Adam(self.layers.parameters(), fused=True)
-        self.schedule = torch.optim.lr_scheduler.OneCycleLR(
-            self.optimizer, recipe.lr, total_steps=max(recipe.steps, 4)
-        )
+        self.optimizer = _optimizer(recipe, self.layers)
         self.taken = 0
+        self.schedule = _schedule(recipe, self.optimizer, self.taken)
 
-    def step(self, loss: Callable[[], Tensor]) -> None:
+    def step(self, loss: Callable[[], Tensor]) -> Tensor:
         with self.shortcuts.applied(self.device):
             value = loss()
         self.optimizer.zero_grad()
@@ -42,12 +52,48 @@ class Trainer:
         self.optimizer.step()
         self.schedule.step()
         self.taken += 1
+        return value.detach()
 
     def run(self, loss: Callable[[], Tensor], label: str) -> None:
         for _ in track(range(self.recipe.steps), label):
             self.step(loss)
         self.optimizer.zero_grad()
         self.layers.eval().requires_grad_(False)
+
+    def moments(self) -> dict[str, Tensor]:
+        """What the optimiser remembers of each weight."""
+        state = self.optimizer.state_dict()["state"]
+        return {f"{i}.{name}": value for i in state for name, value in state[i].items()}
+
+    def resume(self, moments: dict[str, Tensor], taken: int) -> None:
+        """Go on as the trainer that had these `moments` after `taken` steps."""
+        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in moments.items():
+            index, name = key.split(".")
+            weight = self.optimizer.param_groups[0]["params"][int(index)]
+            # Fused optimisers need each moment laid out in memory as its weight is.
+            state[int(index)][name] = torch.empty_like(weight).copy_(value) if value.ndim else value
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        self.taken = taken
+        self.schedule = _schedule(self.recipe, self.optimizer, taken)
+
+
+def _optimizer(recipe: Recipe, layers: nn.Module) -> Optimizer:
+    if recipe.optimizer == "sgd":
+        return SGD(layers.parameters(), recipe.lr, 0.9, weight_decay=recipe.weight_decay)
+    return Adam(layers.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+
+
+def _schedule(recipe: Recipe, optimizer: Optimizer, taken: int) -> LRScheduler:
+    steps = recipe.steps
+    if recipe.schedule == "one-cycle":
+        return OneCycleLR(optimizer, recipe.lr, total_steps=max(steps, 4), last_epoch=taken - 1)
+    shares: dict[str, Callable[[int], float]] = {
+        "triangle": lambda step: max(1 - abs(2 * (step + 0.5) / steps - 1), 0),
+        "drops": lambda step: 0.1 ** sum(step >= round(drop * steps) for drop in recipe.drops),
+        "constant": lambda step: 1.0,
+    }
+    return LambdaLR(optimizer, shares[recipe.schedule], last_epoch=taken - 1)
 
 
 def _shortcuts_for(model: nn.Module, sample: Tensor, bf16: bool) -> Shortcuts:
