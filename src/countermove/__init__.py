@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from countermove.errors import InputError, RuleError
 
 if TYPE_CHECKING:
-    from countermove import attacks, data, defenses, models
+    from countermove import attacks, data, defenses, models, papers
     from countermove.referee.api import attack, evaluate, predict
     from countermove.referee.result import Result, load_result
 
@@ -21,6 +21,7 @@ __all__ = [
     "evaluate",
     "load_result",
     "models",
+    "papers",
     "predict",
 ]
 

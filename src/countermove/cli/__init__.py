@@ -12,6 +12,7 @@ from rich.console import Console
 from countermove.cli import options as o
 from countermove.cli.options import DATA, GAME, OUTPUT, Text, Texts, option
 from countermove.cli.refusal import refusing
+from countermove.cli.reproduce import reproduce_command
 from countermove.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -224,3 +225,6 @@ def report_command(
 
     with refusing():
         run(given)
+
+
+app.command("reproduce")(reproduce_command)
