@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from countermove.errors import InputError, RuleError
 
 if TYPE_CHECKING:
-    from countermove import attacks, data, defenses, models, papers
+    from countermove import attacks, data, defenses, gaussian, models, papers
     from countermove.referee.api import attack, evaluate, predict
     from countermove.referee.result import Result, load_result
 
@@ -19,6 +19,7 @@ __all__ = [
     "data",
     "defenses",
     "evaluate",
+    "gaussian",
     "load_result",
     "models",
     "papers",

@@ -3,6 +3,8 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from countermove.papers.reproduction import Row
+
 
 def panels(
     rows: int, columns: int, size: tuple[float, float] = (4.2, 3.0)
@@ -14,3 +16,9 @@ def panels(
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     return figure, [list(row) for row in grid]
+
+
+def select(rows: list[Row], *columns: str, **where: object) -> list[list[float]]:
+    """These columns of the rows that have the values in `where`."""
+    chosen = [row for row in rows if all(row[name] == value for name, value in where.items())]
+    return [[float(row[column]) for row in chosen] for column in columns]

@@ -52,3 +52,8 @@ class Reproduction(Generic[S]):
     run: Callable[[S, Job], Findings]  # It isn't told the scale: scales differ in settings only
     scales: Mapping[Scale, S]
     costs: Mapping[Scale, str] = field(default_factory=dict)  # Said before any work starts
+
+
+def unscaled(smoke: S, published: S) -> dict[Scale, S]:
+    """The scales of an experiment that a laptop runs at its published size."""
+    return {"smoke": smoke, "laptop": published, "paper": published}
