@@ -26,7 +26,7 @@ def fog(x: Any, severity: int, seed: int = 0) -> Tensor:
     side = max(1 << (max(height, width) - 1).bit_length(), 2)
     field = plasma(count, side, decay, generator)[:, None, :height, :width]
     peak = x.amax((1, 2, 3), keepdim=True)
-    foggy = (x + strength * field).mul_(peak / (peak + strength))
+    foggy: Tensor = (x + strength * field).mul_(peak / (peak + strength))
     return foggy.clamp_(0, 1).mul_(255).floor_().div_(255)
 
 
