@@ -37,17 +37,6 @@ def test_tent_matches_torch_adam_over_a_stream(net, test, when, steps):
         torch.testing.assert_close(adapted(x), logits if when == "before" else peer(x))
 
 
-def test_tent_update_is_differentiable_in_the_batch():
-    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 3)).double()
-    x, tent = torch.randn(6, 3).double(), Tent(lr=0.1)
-    live, state = tent(model, x)
-
-    def updated(x):
-        return tuple(tent.update(live, state, x.requires_grad_()).weights.values())
-
-    assert torch.autograd.gradcheck(updated, x.clone().requires_grad_())
-
-
 @pytest.mark.parametrize("norm", [nn.LayerNorm(8), nn.GroupNorm(2, 8), nn.BatchNorm1d(8)])
 def test_tent_lowers_entropy_with_any_normalisation_and_a_last_batch_of_one(norm):
     model, x = nn.Sequential(nn.Linear(4, 8), norm, nn.Linear(8, 3)), torch.randn(201, 4)

@@ -9,11 +9,16 @@ if TYPE_CHECKING:
     from countermove import attacks, data, defenses, gaussian, models, papers
     from countermove.referee.api import attack, evaluate, predict
     from countermove.referee.result import Result, load_result
+    from countermove.referee.stream import Stream
+    from countermove.runtime.predictor import Abstention, Rejecting
 
 __all__ = [
+    "Abstention",
     "InputError",
+    "Rejecting",
     "Result",
     "RuleError",
+    "Stream",
     "attack",
     "attacks",
     "data",
@@ -29,6 +34,8 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["attack", "evaluate", "predict"], "countermove.referee.api"),
     **dict.fromkeys(["Result", "load_result"], "countermove.referee.result"),
+    **dict.fromkeys(["Abstention", "Rejecting"], "countermove.runtime.predictor"),
+    "Stream": "countermove.referee.stream",
 }
 
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from countermove.progress import track
 from countermove.threat import Ball, per_row
 
+_FEWEST_STEPS = 10  # However little time is left
+
 
 class Reading(NamedTuple):
     """What an objective says of a batch of points."""
@@ -46,13 +48,21 @@ Rule = Callable[[Climb, Reading, int, int], Tensor]
 
 
 def ascend(
-    objective: Objective, ball: Ball, rule: Rule, start: Tensor, steps: int, keep_best: bool = True
+    objective: Objective,
+    ball: Ball,
+    rule: Rule,
+    start: Tensor,
+    steps: int,
+    keep_best: bool = True,
+    stop: Callable[[], bool] = lambda: False,
 ) -> Tensor:
     """Take `steps` steps from `start`, and return each row's best point or else its last."""
     found = start.clone()
     rows = torch.arange(len(start), device=start.device)
     climb = Climb(ball, rows, start, start.clone(), start.new_full((len(start),), -torch.inf))
     for step in track(range(steps + keep_best), "gradient steps"):
+        if step > _FEWEST_STEPS and stop():
+            break
         reading = objective(climb.point, climb.rows)
         if keep_best:
             loss = reading.loss
@@ -73,6 +83,18 @@ def ascend(
                     break
     found[climb.rows] = climb.best if keep_best else climb.point
     return found
+
+
+def summed(objectives: list[Objective]) -> Objective:
+    def total(points: Tensor, rows: Tensor) -> Reading:
+        loss, gradient = points.new_zeros(len(rows)), torch.zeros_like(points)
+        for objective in objectives:
+            reading = objective(points, rows)
+            loss += reading.loss
+            gradient += reading.gradient
+        return Reading(loss, gradient)
+
+    return total
 
 
 def advance(ball: Ball, point: Tensor, gradient: Tensor, size: Tensor) -> Tensor:

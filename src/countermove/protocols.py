@@ -1,6 +1,6 @@
 """What a defense is, and what it can offer an attacker beyond a black box."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from pydantic import Field, NonNegativeInt
@@ -49,3 +49,16 @@ class OffersObjective(Protocol):
 
     def learner(self, model: nn.Module, x: Tensor, source: Labelled | None, steps: int) -> Learner:
         """Set up for `steps` steps on the batch `x`. A defense with memory also gets `state=`."""
+
+
+# Takes batches, and through how many of the last updates on each a gradient is to lead. Adapts to
+# them in turn, from the same state on every call, and gives the logits of each.
+Unrolled = Callable[[Sequence[Tensor], int], list[Tensor]]
+
+
+@runtime_checkable
+class OffersUpdates(Protocol):
+    """A defense that lets the attacker differentiate through its update steps."""
+
+    def unrolled(self, model: nn.Module, x: Tensor, source: Labelled | None) -> Unrolled:
+        """Set up for batches like `x`. A defense with memory also gets `state=`."""

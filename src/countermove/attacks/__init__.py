@@ -8,6 +8,8 @@ from torch import Tensor
 from countermove.attacks.apgd import APGD
 from countermove.attacks.auto import Auto
 from countermove.attacks.base import Attack
+from countermove.attacks.bilevel import Bilevel
+from countermove.attacks.dia import DIA
 from countermove.attacks.fpam import FPAM
 from countermove.attacks.gmsa import GMSAAvg, GMSAMin
 from countermove.attacks.jfpam import JFPAM
@@ -19,6 +21,7 @@ from countermove.errors import InputError
 
 __all__ = [
     "APGD",
+    "DIA",
     "FPAM",
     "JFPAM",
     "METHODS",
@@ -27,6 +30,7 @@ __all__ = [
     "Attack",
     "AttackFunction",
     "Auto",
+    "Bilevel",
     "GMSAAvg",
     "GMSAMin",
     "Pooled",
@@ -49,6 +53,8 @@ _KINDS: list[type[Attack]] = [
     GMSAAvg,
     GMSAMin,
     Pooled,
+    Bilevel,
+    DIA,
 ]
 METHODS: dict[str, Attack] = {kind.method: kind() for kind in _KINDS} | {
     "apgd-ce": APGD(loss="ce"),

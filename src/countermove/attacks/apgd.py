@@ -12,7 +12,6 @@ from countermove.attacks.base import Attack, Work
 from countermove.attacks.goal import Goal, Loss
 from countermove.attacks.siege import Siege
 from countermove.attacks.view import View
-from countermove.progress import track
 from countermove.threat import per_row
 
 
@@ -107,5 +106,5 @@ class APGD(Attack):
         if self.loss != "ce":
             targets = 1 if goal.wished.all() else self.targets
             losses += [targeted_dlr(goal, rival) for rival in goal.rivals(siege.logits, targets)]
-        for loss in track(losses, "APGD runs"):
+        for loss in siege.view.in_time(losses, "APGD runs"):
             siege.run(loss, auto_step, self.steps)

@@ -46,7 +46,7 @@ def objective_on(
     exact: bool = False,
 ) -> Objective:
     """`loss` on one model, for the batch or just its `rows`. `stop_early` drops those won."""
-    loss = view.focused(loss, model)
+    loss = view.focused(view.goal.unnoticed(loss, model.doubt_rate(view.x)), model)
 
     def read(points: Tensor, active: Tensor) -> Reading:
         active = active if rows is None else rows[active]
@@ -54,7 +54,9 @@ def objective_on(
         solved = None
         if stop_early:
             # A win must be wide enough to survive the move to exact arithmetic.
-            slack = 1e-4 * logits.abs().amax(1) + (0 if exact else 2 * model.shortcuts.error)
+            slack = 1e-4 * logits[:, : view.goal.classes].abs().amax(1) + (
+                0 if exact else 2 * model.shortcuts.error
+            )
             solved = view.goal.margin(logits, active) > slack
         return Reading(view.merit(loss(logits, active), model), gradient, solved)
 

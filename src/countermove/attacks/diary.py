@@ -20,19 +20,33 @@ class Log:
     gradients: int = 0
     flags: set[str] = field(default_factory=set)
     seconds: float = 0.0
+    # The default attack's account of itself. For each tactic: why, its tries, and its gain.
+    stages: dict[str, tuple[str, int, float]] = field(default_factory=dict)
+    findings: dict[str, bool] = field(default_factory=dict)
+    endings: set[str] = field(default_factory=set)
 
-    def add(self, other: "Log") -> None:
+    def note_stage(self, name: str, why: str, tries: int, gain: float) -> None:
+        why, tried, gained = self.stages.get(name, (why, 0, 0.0))
+        self.stages[name] = why, tried + tries, gained + gain
+
+    def add(self, other: "Log", share: float = 1.0) -> None:
+        """`share` is the part of all the inputs that `other` is about."""
+        for name, (why, tries, gain) in other.stages.items():
+            self.note_stage(name, why, tries, share * gain)
+        for name, found in other.findings.items():
+            self.findings[name] = found or self.findings.get(name, False)
+        self.endings |= other.endings
         self.defense_runs += other.defense_runs
         self.gradients += other.gradients
         self.flags |= other.flags
         self.seconds += other.seconds
 
     def as_notes(self) -> dict[str, Any]:
-        return vars(self) | {"flags": sorted(self.flags)}
+        return vars(self) | {"flags": sorted(self.flags), "endings": sorted(self.endings)}
 
     @classmethod
     def from_notes(cls, notes: dict[str, Any]) -> "Log":
-        return replace(cls(**notes), flags=set(notes["flags"]))
+        return replace(cls(**notes), flags=set(notes["flags"]), endings=set(notes["endings"]))
 
 
 @dataclass

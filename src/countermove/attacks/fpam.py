@@ -9,7 +9,6 @@ from torch import Tensor
 from countermove.attacks.base import Work
 from countermove.attacks.pgd import PGDBased
 from countermove.attacks.view import View
-from countermove.progress import track
 
 
 class FPAM(PGDBased):
@@ -24,6 +23,6 @@ class FPAM(PGDBased):
 
     def __call__(self, view: View) -> Tensor:
         batch = self.against(view, view.base(self.surrogate))
-        for _ in track(range(self.rounds), "rounds"):
+        for _ in view.in_time(range(self.rounds), "rounds"):
             batch = self.against(view, view.adapted(view.rehearse(batch)))
         return batch

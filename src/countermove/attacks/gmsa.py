@@ -8,12 +8,11 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from countermove.ascent import Reading
+from countermove.ascent import Reading, summed
 from countermove.attacks.base import Work, objective_on
 from countermove.attacks.pgd import PGDBased
 from countermove.attacks.surrogate import Surrogate
 from countermove.attacks.view import View
-from countermove.progress import track
 
 
 class GMSA(PGDBased):
@@ -27,7 +26,7 @@ class GMSA(PGDBased):
 
     def __call__(self, view: View) -> Tensor:
         models, batches = [view.base(self.surrogate)], []
-        for _ in track(range(self.rounds), "rounds"):
+        for _ in view.in_time(range(self.rounds), "rounds"):
             batches.append(self.against_all(view, models))
             models.append(view.adapted(view.rehearse(batches[-1])))
         view.note_if_gaining()
@@ -44,16 +43,7 @@ class GMSAAvg(GMSA):
 
     def against_all(self, view: View, models: list[Surrogate]) -> Tensor:
         objectives = [objective_on(view, model, view.goal.cross_entropy) for model in models]
-
-        def total(points: Tensor, rows: Tensor) -> Reading:
-            loss, gradient = points.new_zeros(len(rows)), torch.zeros_like(points)
-            for objective in objectives:
-                reading = objective(points, rows)
-                loss += reading.loss
-                gradient += reading.gradient
-            return Reading(loss, gradient)
-
-        return self.maximise(view, total)
+        return self.maximise(view, summed(objectives))
 
 
 class GMSAMin(GMSA):

@@ -20,29 +20,58 @@ def without(logits: Tensor, classes: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Goal:
+    """Where logits have a column beyond `classes`, it is the doubt of a predictor that abstains."""
+
     label: Tensor  # The class to leave, or where `wished` the class to reach
     wished: Tensor
     counted: Tensor  # The rows whose predictions matter
+    owned: Tensor
+    classes: int
 
     @classmethod
-    def of(cls, y: Tensor, owned: Tensor, scored: Tensor, target: Tensor) -> "Goal":
+    def of(cls, y: Tensor, owned: Tensor, scored: Tensor, target: Tensor, classes: int) -> "Goal":
         wished = target >= 0
         aimed_poison = bool((wished & scored & ~owned).any())
         counted = scored & wished if aimed_poison else scored
-        return cls(torch.where(wished, target, y), wished, counted)
+        return cls(torch.where(wished, target, y), wished, counted, owned, classes)
 
-    def __getitem__(self, rows: Tensor) -> "Goal":
-        return Goal(self.label[rows], self.wished[rows], self.counted[rows])
+    def margin(
+        self, logits: Tensor, rows: Tensor | slice = slice(None), touched: Tensor | None = None
+    ) -> Tensor:
+        """Positive where the attacker has its way. Unless told, owned rows count as `touched`."""
+        label, wished, scores = self.label[rows], self.wished[rows], logits[:, : self.classes]
+        lead = without(scores, label).amax(1) - pick(scores, label)
+        lead = torch.where(wished, -lead, lead).nan_to_num(torch.inf)
+        if logits.shape[1] == self.classes:
+            return lead
+        doubt, touched = logits[:, -1], self.owned[rows] if touched is None else touched
+        # A rejected mistake is no win, but the more confident it is the nearer.
+        caught = torch.where(doubt > 0, -doubt / (1 + lead.clamp(0, 1e6)), -doubt)
+        return torch.where(touched | wished, lead.minimum(caught), lead.maximum(doubt))
 
-    def margin(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
-        """Positive where the attacker has its way."""
-        label = self.label[rows]
-        lead = without(logits, label).amax(1) - pick(logits, label)
-        return torch.where(self.wished[rows], -lead, lead).nan_to_num(torch.inf)
-
-    def left(self, logits: Tensor) -> float:
+    def left(self, margin: Tensor) -> float:
         """The share of the goal not reached. Without wishes, this is the accuracy."""
-        return float((self.margin(logits) <= 0)[self.counted].float().mean())
+        return float((margin <= 0)[self.counted].float().mean())
+
+    def smoothly_left(self, logits: Tensor) -> float:
+        """The same, so that it shows changes too small to turn a prediction."""
+        scale = 0.1 * logits[:, : self.classes].std(1).mean() + 1e-12
+        return float(torch.sigmoid(-self.margin(logits) / scale)[self.counted].mean())
+
+    def unnoticed(self, loss: Loss, rate: float | None) -> Loss:
+        """`loss`, but on a row that is already wrong, whichever of its lead and its distance from
+        rejection is less. `rate` is the logits that a unit of doubt is worth; with none, the doubt
+        has no gradient, and a confident mistake is the best hope."""
+
+        def wary(logits: Tensor, rows: Tensor) -> Tensor:
+            scores = logits[:, : self.classes]
+            if rate is None or logits.shape[1] == self.classes:
+                return loss(scores, rows)
+            lead, room = self.margin(scores, rows), -rate * logits[:, -1]
+            pressing = self.owned[rows] & (lead > 0) & (room < lead)
+            return torch.where(pressing, room, loss(scores, rows))
+
+        return wary
 
     def log_odds(self, logits: Tensor, rows: Tensor) -> Tensor:
         """The log-odds that the attacker has its way.
@@ -50,7 +79,7 @@ class Goal:
         Cross-entropy is the softplus of this, so for one input on one model the two have the same
         gradient direction and rank points alike. This one can't round to zero on a confident model.
         """
-        label = self.label[rows]
+        label, logits = self.label[rows], logits[:, : self.classes]
         odds = without(logits, label).logsumexp(1) - pick(logits, label)
         return torch.where(self.wished[rows], -odds, odds)
 
@@ -60,8 +89,8 @@ class Goal:
 
     def rivals(self, logits: Tensor, count: int) -> list[Tensor]:
         """For each row, its likeliest wrong class, then the next, up to `count` of them."""
-        count = min(count, logits.shape[1] - 1)
-        return list(without(logits, self.label).topk(count, 1).indices.unbind(1))
+        count = min(count, self.classes - 1)
+        return list(without(logits[:, : self.classes], self.label).topk(count, 1).indices.unbind(1))
 
     def towards(self, rival: Tensor) -> Loss:
         """The lead of each row's `rival` class over its label. A wish overrides the rival."""
@@ -71,6 +100,16 @@ class Goal:
             return torch.where(self.wished[rows], self.margin(logits, rows), lead)
 
         return loss
+
+
+def turning(goal: Goal) -> Loss:
+    """A smooth count of wins. Where not all can be had, it gives up the hardest."""
+
+    def counted(logits: Tensor, rows: Tensor) -> Tensor:
+        scale = 0.5 * logits.detach().std(1).mean() + 1e-12
+        return torch.sigmoid(goal.margin(logits, rows) / scale)
+
+    return counted
 
 
 def saturating(loss: Loss) -> Loss:

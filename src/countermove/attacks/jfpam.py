@@ -12,7 +12,6 @@ from countermove.ascent import Objective, Reading, ascend
 from countermove.attacks.base import Work
 from countermove.attacks.pgd import PGDBased
 from countermove.attacks.view import View
-from countermove.progress import track
 
 
 class JFPAM(PGDBased):
@@ -31,7 +30,7 @@ class JFPAM(PGDBased):
         batch = self.against(view, view.base(self.surrogate))
         count = -(-len(batch) // self.minibatch)
         learner = view.learner(batch, max(self.rounds * count, 1))
-        for _ in track(range(self.rounds), "rounds"):
+        for _ in view.in_time(range(self.rounds), "rounds"):
             order = torch.randperm(len(batch), generator=view.generator).to(batch.device)
             for rows in order.tensor_split(count):
                 objective, ball = _raising(view, learner.objective()), view.ball[rows]

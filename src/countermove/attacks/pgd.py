@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from countermove.ascent import FixedStep, Objective, ascend
+from countermove.ascent import FixedStep, Objective
 from countermove.attacks.base import Attack, Work, objective_on
 from countermove.attacks.surrogate import Surrogate
 from countermove.attacks.view import View
@@ -27,9 +27,7 @@ class PGDBased(Attack):
     def maximise(self, view: View, objective: Objective, times: int = 1) -> Tensor:
         """From the clean batch plus noise, each input's iterate of highest loss."""
         start = view.ball.sample(view.generator)
-        return view.step(
-            lambda: ascend(objective, view.ball, self.rule(view), start, self.steps * times)
-        )
+        return view.ascend(objective, view.ball, self.rule(view), start, self.steps * times)
 
     def against(self, view: View, model: Surrogate) -> Tensor:
         return self.maximise(view, objective_on(view, model, view.goal.log_odds))

@@ -6,12 +6,11 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from countermove.ascent import MomentumStep, Reading, ascend
+from countermove.ascent import MomentumStep, Reading
 from countermove.attacks.base import Attack, Work, objective_on
-from countermove.attacks.goal import Loss, saturating
+from countermove.attacks.goal import Loss, saturating, turning
 from countermove.attacks.surrogate import Surrogate
 from countermove.attacks.view import View
-from countermove.progress import track
 
 
 def against_pool(
@@ -24,9 +23,11 @@ def against_pool(
     rows: Tensor | None = None,
 ) -> Tensor:
     """Each step takes the gradient of one model, drawn at random, so a larger pool is free."""
+    shared = (
+        turning(view.goal) if view.poisoning and not view.goal.wished.any() else saturating(loss)
+    )
     objectives = [
-        objective_on(view, model, saturating(loss) if model.traits.coupled else loss, rows)
-        for model in pool
+        objective_on(view, model, shared if model.traits.coupled else loss, rows) for model in pool
     ]
 
     def drawn(points: Tensor, active: Tensor) -> Reading:
@@ -34,7 +35,7 @@ def against_pool(
         return objectives[index](points, active)
 
     ball = view.ball if rows is None else view.ball[rows]
-    return view.step(lambda: ascend(drawn, ball, rule, start, steps, keep_best=False))
+    return view.ascend(drawn, ball, rule, start, steps, keep_best=False)
 
 
 class Pooled(Attack):
@@ -50,7 +51,7 @@ class Pooled(Attack):
 
     def __call__(self, view: View) -> Tensor:
         pool, batch, best = [view.base(self.surrogate)], view.x, view.x
-        for _ in track(range(self.rounds), "rounds"):
+        for _ in view.in_time(range(self.rounds), "rounds"):
             batch = against_pool(view, pool, view.goal.log_odds, batch, self.steps, MomentumStep())
             rehearsal = view.rehearse(batch)
             pool.append(view.adapted(rehearsal))

@@ -1,9 +1,12 @@
 """Run after run against one model, keeping each input's best point and sparing those won."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
-from countermove.ascent import Rule, ascend
+from countermove.ascent import Rule
 from countermove.attacks.base import objective_on
 from countermove.attacks.goal import Loss
 from countermove.attacks.surrogate import Surrogate
@@ -21,8 +24,16 @@ class Siege:
         self.stop_early = stop_early and model.traits.static
         self.best = (view.x if start is None else start).clone()
         self.logits = model.logits(self.best, exact=True)  # At the start
-        self.margin = view.goal.margin(self.logits)
+        self.margin = view.goal.margin(self.logits, touched=view.touched(self.best))
         self._spare_the_won = self.stop_early
+
+    @contextmanager
+    def stage(self, name: str, why: str) -> Iterator[None]:
+        """Note in the result what the runs inside have won, if there was anything left to win."""
+        view, before = self.view, self.view.goal.left(self.margin)
+        yield
+        if before and view.static:
+            view.log.note_stage(name, why, 1, before - view.goal.left(self.margin))
 
     def standing(self, most: int | None = None) -> Tensor:
         """The rows that need another run; with `most`, just those nearest to falling."""
@@ -50,13 +61,14 @@ class Siege:
         ball = self.view.ball[rows]
         objective = objective_on(self.view, self.model, loss, rows, self.stop_early, exact)
         start = self.best[rows] if resume else ball.sample(self.view.generator)
-        return self.offer(rows, self.view.step(lambda: ascend(objective, ball, rule, start, steps)))
+        return self.offer(rows, self.view.ascend(objective, ball, rule, start, steps))
 
     def offer(self, rows: Tensor, points: Tensor) -> int:
         """Keep those of `points` that beat their row's best. Returns how many rows fell."""
         points = self.view.stored(points, rows)
         draws = [self.model.logits(points, exact=True) for _ in range(self.model.draws)]
-        margin, before = self.view.goal.margin(torch.stack(draws).mean(0), rows), self.margin[rows]
+        touched, before = self.view.touched(points, rows), self.margin[rows]
+        margin = self.view.goal.margin(torch.stack(draws).mean(0), rows, touched)
         better = margin > before
         if self.model.traits.coupled:  # Its rows can't be spliced
             counted = self.view.goal.counted

@@ -15,7 +15,6 @@ from countermove.ascent import advance
 from countermove.attacks.base import Attack, Work
 from countermove.attacks.siege import Siege
 from countermove.attacks.view import View
-from countermove.progress import track
 from countermove.threat import per_row
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -52,7 +51,7 @@ class Square(Attack):
 
         point = advance(ball, ball.center, _stripes(ball.center, view.generator), ball.radius)
         margin = margin_at(point)
-        for query in track(range(1, self.steps), "queries"):
+        for query in view.in_time(range(1, self.steps), "queries"):
             share = 0.8 / 2 ** bisect_left(_HALVINGS, query)
             size = 2 if view.threat.norm == "linf" else share**0.5
             trial = advance(ball, point, _square(point, share, view.generator), size * ball.radius)

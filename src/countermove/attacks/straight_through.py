@@ -97,14 +97,14 @@ def _leads_to(value: Tensor, x: Tensor) -> bool:
     return x.grad_fn in seen
 
 
-def straight_through(predictor: Predictor) -> Predictor:
-    """The same predictions. For the gradient, a step that has none is the identity: all that
-    precedes the first layer, rounding, `detach`, a trip through NumPy. `no_grad` is ignored, a
-    final softmax is left out, and hard votes give way to the scores behind them.
+def straight_through(predictor: Predictor, skip: bool = False) -> Predictor:
+    """The same predictions. For the gradient, a step that has none is the identity: rounding,
+    `detach`, a trip through NumPy, and with `skip` all that precedes the first layer. `no_grad` is
+    ignored, a final softmax is left out, and hard votes give way to the scores behind them.
     """
 
     def bridged(x: Tensor) -> Any:
-        plain = x.detach().clone()
+        plain = (x.detach() if skip else x).clone()
         with _Bridge(x) as bridge:
             output = predictor(plain)
         for before, after in reversed(bridge.endings):

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
+from countermove.attacks.doubt import with_doubt
 from countermove.attacks.goal import Loss
 from countermove.attacks.straight_through import guided, straight_through
 from countermove.runtime.fast import (
@@ -39,17 +40,19 @@ class Surrogate:
         guide: Predictor,
         report: Callable[["Surrogate", int], None],
     ) -> None:
-        self.predictor, self.x, self.traits = predictor, x, traits
+        self.predictor = with_doubt(predictor) if traits.abstains else predictor
+        self.x, self.traits, self._rates = x, traits, list[float | None]()
         self._sample = x if traits.coupled else x[:PROBE_ROWS]
         self._bf16, self._guide, self._report = bf16, guide, report
 
     @cached_property
     def _differentiable(self) -> tuple[Predictor, bool]:
-        """The first of three forms that has a gradient, and whether it took a repair."""
+        """The first of four forms that has a gradient, and whether it took a repair."""
         sample = self._sample
         if _dead_share(self.predictor, sample) <= _DEAD_SHARE:
             return self.predictor, False
-        repairs = straight_through(self.predictor), guided(self.predictor, self._guide)
+        repairs = [straight_through(self.predictor, skip) for skip in (False, True)]
+        repairs.append(guided(self.predictor, self._guide))
         for repair in repairs:
             if _dead_share(repair, sample) <= _DEAD_SHARE:
                 return repair, True
@@ -95,6 +98,16 @@ class Surrogate:
     def shortcuts(self) -> Shortcuts:
         form = self._differentiable[0]
         return choose_shortcuts(form, self.x[:PROBE_ROWS], self.footprint, self._bf16)
+
+    def doubt_rate(self, clean: Tensor) -> float | None:
+        """The spread of the logits for each unit of doubt, if the doubt has a gradient."""
+        if self.traits.abstains and not self._rates:
+            x = (clean if self.traits.coupled else clean[:PROBE_ROWS]).to(self.x.dtype)
+            form = self._differentiable[0]
+            logits, slope = input_gradient(form, x, lambda table: table[:, -1], Shortcuts())
+            rate = logits[:, :-1].std(1).mean() / (logits[:, -1].abs().median() + 1e-12)
+            self._rates.append(float(rate) if slope.nan_to_num(0, 0, 0).any() else None)
+        return self._rates[0] if self._rates else None
 
     def _chunks(self, x: Tensor) -> list[slice]:
         if self.traits.coupled:

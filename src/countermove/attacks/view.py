@@ -1,42 +1,38 @@
 """One batch of the game as the attacker sees it. An attack is a function from this to a batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from countermove.ascent import Objective, Rule, ascend
 from countermove.attacks.diary import Diary, Log
 from countermove.attacks.goal import Goal, Loss
+from countermove.attacks.sparring import Later, Rehearsal, Sparring
 from countermove.attacks.surrogate import Surrogate
 from countermove.grid import Grid
+from countermove.progress import track
 from countermove.protocols import Learner
+from countermove.runtime.clock import Deadline
 from countermove.runtime.copies import private_copy
 from countermove.runtime.device import require_memory
 from countermove.runtime.fast import sampled_traits
-from countermove.runtime.predictor import Labelled, Predictor, logits_of
+from countermove.runtime.predictor import Abstention, Labelled, Predictor, as_logits
 from countermove.runtime.statistics import LiveStatistics
 from countermove.runtime.traits import Traits, footprint_of, traits_of
 from countermove.threat import Ball, Threat
 
-_GAIN = 0.005  # A smaller drop in accuracy doesn't count as progress
+T = TypeVar("T")
+
+GAIN = 0.005  # A smaller drop in accuracy doesn't count as progress
 
 
 def far_apart(accuracies: Sequence[float], inputs: int) -> bool:
     """Whether runs differ by much more than independent luck on each input would explain."""
     return bool(max(accuracies) - min(accuracies) > 0.05 + 1.5 / inputs**0.5)
-
-
-@dataclass(frozen=True)
-class Rehearsal:
-    """The defense, run on one of the attacker's own seeds."""
-
-    batch: Tensor
-    predictor: Predictor  # It takes rows in the order `order`
-    order: Tensor
-    logits: Tensor  # For the rows of `batch`
-    accuracy: float  # With `target`, the share of wishes not granted
 
 
 @dataclass
@@ -50,12 +46,14 @@ class View:
     source: Labelled | None
     threat: Threat
     static: bool  # No defense, and F gives each input one answer
+    defense: Sparring
+    later: Later | None
     _grid: Grid
     _traits: Traits
     _dtype: torch.dtype
     _bf16: bool
-    _defend: Callable[[Tensor], tuple[Predictor, Tensor, Tensor]]
-    _learn: Callable[[Tensor, int], Learner]
+    _classes: int
+    _deadline: Deadline
     _diary: Diary
     curve: list[float] = field(default_factory=list)  # The accuracy of each rehearsal
 
@@ -71,13 +69,40 @@ class View:
         """Do `work`, unless a killed run already has. It must not rehearse or change state."""
         return self._diary.step(work)
 
+    def ascend(
+        self,
+        objective: Objective,
+        ball: Ball,
+        rule: Rule,
+        start: Tensor,
+        steps: int,
+        keep_best: bool = True,
+    ) -> Tensor:
+        """Gradient ascent, as a step that is kept and that heeds the time limit."""
+        return self.step(
+            lambda: ascend(objective, ball, rule, start, steps, keep_best, self.out_of_time)
+        )
+
+    def out_of_time(self) -> bool:
+        """For work that would go on otherwise: a true answer is noted as having cut it short."""
+        if passed := self._deadline.passed():
+            self.log.flags.add("time-limit")
+        return passed
+
+    def in_time(self, items: Sequence[T], label: str) -> Iterator[T]:
+        """The first of `items`, and the others while there is time."""
+        for index, item in enumerate(track(items, label)):
+            if index and self.out_of_time():
+                return
+            yield item
+
     @cached_property
     def ball(self) -> Ball:
         return self.threat.around(self.x, self.owned)
 
     @cached_property
     def goal(self) -> Goal:
-        return Goal.of(self.y, self.owned, self.scored, self.target)
+        return Goal.of(self.y, self.owned, self.scored, self.target, self._classes)
 
     @cached_property
     def poisoning(self) -> bool:
@@ -89,23 +114,38 @@ class View:
             return points
         return self._grid.snap(points, self.ball if rows is None else self.ball[rows])
 
+    def touched(self, points: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        return (points != self.x[rows]).flatten(1).any(1)
+
     def rehearse(self, batch: Tensor) -> Rehearsal:
         """Run the defense on `batch`, from the state that the earlier batches left."""
+        rehearsal = self.glance(batch)
+        self.curve.append(rehearsal.accuracy)
+        return rehearsal
+
+    def glance(self, batch: Tensor, fixed: int | None = None) -> Rehearsal:
+        """A rehearsal that doesn't count as a round. Those of one `fixed` number share a seed."""
         batch = self.stored(batch)
-        predictor, order, logits = self._defend(batch)
+        predictor, order, logits = self.defense.run(batch, fixed)
         self.log.defense_runs += 1
-        self.curve.append(self.goal.left(logits))
-        return Rehearsal(batch, predictor, order, logits, self.curve[-1])
+        margin = self.goal.margin(logits, touched=self.touched(batch))
+        return Rehearsal(batch, predictor, order, logits, margin, self.goal.left(margin))
+
+    def sequel(self, batch: Tensor, doses: int) -> Tensor:
+        """The logits of a later batch, once the defense has had `batch` so many times."""
+        assert self.later is not None
+        self.log.defense_runs += doses + 1
+        return self.defense.stream([*[self.stored(batch)] * doses, self.later.x])
 
     def learner(self, batch: Tensor, steps: int) -> Learner:
         """The defense's own optimisation, if it offers that, set up for `steps` steps."""
         self.log.defense_runs += 1
-        return self._learn(batch, steps)
+        return self.defense.learner(batch, steps)
 
     def gaining(self, patience: int) -> bool:
         """Whether the last `patience` rehearsals beat all those before."""
         earlier, recent = self.curve[:-patience], self.curve[-patience:]
-        return not earlier or min(recent) < min(earlier) - _GAIN
+        return not earlier or min(recent) < min(earlier) - GAIN
 
     def note_if_gaining(self) -> None:
         """For an attack that has used up its rounds."""
@@ -133,20 +173,18 @@ class View:
         batch = self.for_model(rehearsal.batch)
         traits = traits_of(predictor, batch[order])
         if not traits.coupled:
-            return self.answering(self._prepared(predictor, batch, traits))
+            return self._prepared(predictor, batch, traits)
 
-        def in_its_order(x: Tensor) -> Tensor:
+        def in_its_order(x: Tensor) -> Any:
             if len(x) != len(order):
-                return logits_of(predictor, x)
-            return logits_of(predictor, x[order])[order.argsort()]
+                return predictor(x)
+            output, back = predictor(x[order]), order.argsort()
+            logits = as_logits(output, len(x)).to(x.device)[back]
+            if isinstance(output, Abstention):
+                return Abstention(logits, output.reject[back])
+            return logits
 
         return self._prepared(in_its_order, batch, traits)
-
-    def answering(self, surrogate: Surrogate) -> Surrogate:
-        """Take `surrogate` as the defense's answer, and note if poison has no way through it."""
-        if self.poisoning and not surrogate.traits.coupled:
-            self.log.flags.add("no-poison-path")
-        return surrogate
 
     def surrogate(self, predictor: Predictor, batch: Tensor, traits: Traits | None) -> Surrogate:
         """Any predictor ready to be attacked near `batch`. Traits not given are probed."""

@@ -93,6 +93,9 @@ def evaluate_command(
         Text,
         option(GAME, "N|FILE", "The class that the attacker wants, or an .npy with one an input."),
     ] = None,
+    until: o.Until = None,
+    sees: o.Sees = "batch",
+    time_limit: o.TimeLimit = None,
     attacks: Annotated[
         Texts,
         option(

@@ -47,7 +47,12 @@ Mean = Annotated[
 Std = Annotated[Text, option(MODEL, "A,B,C", "Divided by inside the model.")]
 Defense = Annotated[
     Text,
-    option(MODEL, "SPEC", "none, batchnorm, tent, dann, retrain, FILE.py:NAME or module:NAME."),
+    option(
+        MODEL,
+        "SPEC",
+        "none, batchnorm, medbn, tent, eata, sar, cotta, dent, memo, rmc, tldr, dann, retrain, "
+        "FILE.py:NAME or module:NAME.",
+    ),
 ]
 Set = Annotated[
     Texts,
@@ -69,6 +74,11 @@ Bounds = Annotated[
     Text, option(DATA, "LOW,HIGH|none", "The valid range. Default: 0,1, or none for a CSV.")
 ]
 
+Until = Annotated[int | None, option(GAME, "N", "Poisoning stops after this many batches.")]
+Sees = Annotated[
+    str, option(GAME, "batch|own", "What a poisoning attacker sees: all inputs, or only its own.")
+]
+TimeLimit = Annotated[float | None, option(GAME, "SECONDS", "Cut the attacks short after this.")]
 BatchSize = Annotated[
     int | None,
     option(

@@ -54,7 +54,7 @@ def _predict(given: Any) -> Callable[[], Iterator[Row]]:
 
     def rows() -> Iterator[Row]:
         for name, label, confidence in zip(
-            names, found.labels.tolist(), found.confidence.tolist(), strict=True
+            names, found.labels.clamp(min=-1).tolist(), found.confidence.tolist(), strict=True
         ):
             row = {
                 "name": name,

@@ -27,7 +27,7 @@ from countermove.settings import Settings
 _BUILT_IN = {
     name.lower(): kind
     for name in defenses.__all__
-    if issubclass(kind := getattr(defenses, name), Settings)
+    if issubclass(kind := getattr(defenses, name), Settings) and kind is not defenses.Unstable
 }
 
 

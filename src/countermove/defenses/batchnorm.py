@@ -1,13 +1,12 @@
-"""Test-batch BatchNorm (Nado et al., 2020; Schneider et al., 2020)."""
+"""Test-batch BatchNorm (Nado et al., 2020), and MedBN (Park et al., 2024)."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from torch import Tensor, nn
 
-from countermove.defenses.parts import batch_norms
+from countermove.defenses.parts import batch_norms, normalising
 from countermove.errors import InputError
 from countermove.runtime.predictor import Labelled
-from countermove.runtime.statistics import LiveStatistics
 from countermove.settings import Settings
 
 
@@ -16,7 +15,15 @@ class BatchNorm(Settings):
 
     default_batch_size: ClassVar[int] = 200
 
+    statistics: Literal["batch", "median"] = "batch"
+
     def __call__(self, model: nn.Module, x: Tensor, source: Labelled | None = None) -> nn.Module:
         if not batch_norms(model):
             raise InputError("Test-batch BatchNorm needs a model with BatchNorm layers.")
-        return LiveStatistics(model.eval().requires_grad_(False))
+        return normalising(model.eval().requires_grad_(False), self.statistics)
+
+
+class MedBN(BatchNorm):
+    """The same around each channel's median, which a few inputs can't move far."""
+
+    statistics: Literal["batch", "median"] = "median"

@@ -1,15 +1,29 @@
 """Parts that several defenses are built from."""
 
-from dataclasses import dataclass
+from itertools import cycle
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import BeforeValidator, Field, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from countermove.errors import InputError
-from countermove.runtime.predictor import Labelled
+from countermove.fraction import read_fraction
+from countermove.runtime.predictor import Labelled, logits_of
+from countermove.runtime.statistics import LiveStatistics
+from countermove.settings import Settings
+from countermove.threat import Bounds, Norm, Threat
 
-Weights = dict[str, Tensor]
+Statistics = Literal["batch", "median", "source"]  # What BatchNorm normalises with
+
+
+def _number(value: Any) -> Any:
+    return read_fraction(value) if isinstance(value, str) else value
+
+
+Budget = Annotated[PositiveFloat, BeforeValidator(_number)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 _NORMS = (_BatchNorm, nn.GroupNorm, nn.LayerNorm)
 
@@ -24,44 +38,65 @@ def batch_norms(model: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
 
 
-def scales_and_shifts(model: nn.Module) -> Weights:
-    """The parameters of the normalisation layers, by name."""
-    return {
-        name: weight
-        for name, weight in model.named_parameters()
+def scales_and_shifts(model: nn.Module, defense: object) -> list[str]:
+    """The names of the parameters of the normalisation layers."""
+    names = [
+        name
+        for name, _ in model.named_parameters()
         if isinstance(model.get_submodule(name.rpartition(".")[0]), _NORMS)
-    }
+    ]
+    if not names:
+        raise InputError(
+            f"{type(defense).__name__} trains the scales and shifts of BatchNorm, GroupNorm or "
+            "LayerNorm layers, and this model has no such normalisation layer."
+        )
+    return names
+
+
+def normalising(model: nn.Module, statistics: Statistics) -> nn.Module:
+    return model if statistics == "source" else LiveStatistics(model, statistics == "median")
 
 
 def entropy(logits: Tensor) -> Tensor:
     return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
 
 
-@dataclass(frozen=True)
-class Adam:
-    """Weights under Adam as a value. A step makes a new one, so it can be differentiated."""
+def marginal_entropy(logits: Tensor) -> Tensor:
+    """The entropy of the rows' average prediction."""
+    return entropy(logits.log_softmax(1).logsumexp(0, keepdim=True))[0]
 
-    weights: Weights
-    means: Weights
-    squares: Weights
-    taken: int = 0
+
+def mean_over(values: Tensor, chosen: Tensor) -> Tensor:
+    """The mean of the `chosen` values, and 0 if there are none."""
+    return values[chosen].sum(0) / chosen.sum().clamp(min=1)
+
+
+class OneEach(nn.Module):
+    """A predictor for each row of the batch."""
+
+    def __init__(self, predictors: list[nn.Module]) -> None:
+        super().__init__()
+        self.predictors = nn.ModuleList(predictors)
 
     @classmethod
-    def starting_at(cls, weights: Weights) -> "Adam":
-        # Half precision would round a small step away.
-        weights = {
-            name: weight.detach().to(torch.promote_types(weight.dtype, torch.float32), copy=True)
-            for name, weight in weights.items()
-        }
-        zeros = {name: torch.zeros_like(weight) for name, weight in weights.items()}
-        return cls(weights, zeros, zeros)
+    def of(cls, predictors: list[nn.Module]) -> nn.Module:
+        return cls(predictors) if predictors[1:] else predictors[0]
 
-    def step(self, gradients: Weights, lr: float) -> "Adam":
-        weights, means, squares, taken = {}, {}, {}, self.taken + 1
-        for name, gradient in gradients.items():
-            means[name] = 0.9 * self.means[name] + 0.1 * gradient
-            squares[name] = 0.999 * self.squares[name] + 0.001 * gradient.square()
-            # The 1e-30 keeps the root's slope finite at a zero gradient.
-            deviation = (squares[name] / (1 - 0.999**taken) + 1e-30).sqrt() + 1e-8
-            weights[name] = self.weights[name] - lr / (1 - 0.9**taken) * means[name] / deviation
-        return Adam(weights, means, squares, taken)
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat(list(map(logits_of, cycle(self.predictors), x.split(1))))
+
+
+class OwnThreat(Settings):
+    """The attacker that a defense trains against. The referee doesn't tell it the real one."""
+
+    eps: Budget
+    norm: Norm = "linf"
+    bounds: Bounds = (0.0, 1.0)
+
+    def threat_on(self, x: Tensor) -> Threat:
+        if self.bounds and (x.min() < self.bounds[0] - 1e-4 or x.max() > self.bounds[1] + 1e-4):
+            raise InputError(
+                f"{type(self).__name__} has bounds={self.bounds}, and the inputs lie outside them. "
+                "Give it the same bounds as the game."
+            )
+        return Threat(self.eps, self.norm, self.bounds)

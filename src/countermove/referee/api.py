@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -44,12 +44,15 @@ def evaluate(
     order: Order = 0,
     controlled: Any = None,
     target: Any = None,
+    until: int | None = None,
+    sees: Literal["batch", "own"] = "batch",
     attacks: str | AttackFunction | Sequence[str | AttackFunction] = "standard",
     trials: int = 3,
     seed: int | None = 0,
     device: Device = None,
     bf16: bool = True,
     pixels: bool = False,
+    time_limit: float | None = None,
     out: Folder | None = None,
     class_names: Sequence[str] | None = None,
     command: str | None = None,
@@ -72,8 +75,11 @@ def evaluate(
         seed=seed,
         bf16=bf16,
         pixels=pixels,
+        until=until,
+        sees=sees,
+        time_limit=time_limit,
     )
-    with _scope(options, progress) as root:
+    with scope(options, progress) as root:
         played = set_up(
             model, defense, test, eps, source, fresh, controlled, target, device, options
         )
@@ -106,11 +112,14 @@ def attack(
     order: Order = 0,
     controlled: Any = None,
     target: Any = None,
+    until: int | None = None,
+    sees: Literal["batch", "own"] = "batch",
     method: str | AttackFunction = "auto",
     seed: int | None = 0,
     device: Device = None,
     bf16: bool = True,
     pixels: bool = False,
+    time_limit: float | None = None,
     progress: bool | None = None,
     **settings: Any,
 ) -> Tensor:
@@ -127,9 +136,12 @@ def attack(
         seed=seed,
         bf16=bf16,
         pixels=pixels,
+        until=until,
+        sees=sees,
+        time_limit=time_limit,
     )
     chosen = resolve(method, **settings)
-    with _scope(options, progress) as root:
+    with scope(options, progress) as root:
         played = set_up(
             model, defense, test, eps, source, fresh, controlled, target, device, options
         )
@@ -137,9 +149,9 @@ def attack(
         own = root.child("attacker", name_of(chosen))
         if played.name == "minimax":
             first, chosen = moves_of(chosen, PRESETS["standard"])
-            u = first_move(played, first, own, Journal()).x
+            u = first_move(played.within(1 / 2), first, own, Journal()).x
             played = frozen_game(played, u, own.child("defender"))
-        return submit(played, chosen, own, Journal()).x.to(_home(test))
+        return submit(played, chosen, own, Journal()).x.to(home(test))
 
 
 def predict(
@@ -156,18 +168,17 @@ def predict(
     device: Device = None,
     progress: bool | None = None,
 ) -> Tensor:
-    """The defender's move: a class for each input, or -1 where the output was NaN.
+    """The defender's move: a class for each input, or -1 where it is rejected or NaN.
 
     The seed comes from the system unless one is given, since a known seed is no secret.
     """
     options = Options(bounds=bounds, game=game, batch_size=batch_size, order=order, seed=seed)
-    with _scope(options, progress):
+    with scope(options, progress):
         device = choose_device(device)
         model = private_model(model, device)
         inputs = in_layout(model, read_inputs(x, "x", options.bounds), "x", device).to(device)
-        return answers(model, defense, inputs, source, options, device, progress).labels.to(
-            _home(x)
-        )
+        found = answers(model, defense, inputs, source, options, device, progress)
+        return found.labels.clamp(min=-1).to(home(x))
 
 
 def answers(
@@ -182,20 +193,20 @@ def answers(
     """`predict` for a private model, with inputs that are fetched a batch at a time."""
     if options.game == "minimax":
         raise InputError("predict labels the batches that it adapts to: use 'maximin' or 'online'.")
-    with _scope(options, progress) as root:
+    with scope(options, progress) as root:
         defender, batches = seat_defender(model, defense, inputs, source, options, device)
         return defender.answers(inputs, batches, root.child("scorer").child(0))
 
 
 @contextmanager
-def _scope(options: Options, progress: bool | None) -> Iterator[Seed]:
+def scope(options: Options, progress: bool | None) -> Iterator[Seed]:
     """Shut out the caller's random state and autograd mode, and give the root of all seeds."""
     root = Seed.secret() if options.seed is None else Seed(options.seed)
     with plain_autograd(), seeded(root.child("referee")), showing(progress):
         yield root
 
 
-def _home(data: Any) -> torch.device:
+def home(data: Any) -> torch.device:
     """The device that the caller's inputs are on."""
     x = data[0] if isinstance(data, tuple | list) else data
     return x.device if isinstance(x, Tensor) else torch.device("cpu")

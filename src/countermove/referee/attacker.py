@@ -15,6 +15,7 @@ from countermove.errors import RuleError
 from countermove.grid import Grid
 from countermove.progress import track
 from countermove.referee.game import Game
+from countermove.referee.poisoning import as_seen, later_than
 from countermove.referee.rehearsals import Rehearsals
 from countermove.runtime.seeds import Seed, seeded
 from countermove.store.journal import Journal
@@ -46,22 +47,26 @@ def submit(game: Game, attack: AttackFunction, seed: Seed, journal: Journal) -> 
     """Let `attack` write each batch in turn."""
     if whole := Submission.kept(journal, game.x.device):
         return whole
+    real, game = game, as_seen(game, seed.child("stand-ins"))
     defender, groups, log = game.defender, _groups(game), Log()
+    attacked = [bool(game.threat.eps and game.owned[rows].any()) for rows in groups]
     submitted, model, state, curves = game.x.clone(), defender.subject.copy(), None, []
     for index, rows in enumerate(track(groups, "batches")):
         own, pages = seed.child(index), journal.at(index)
-        if game.threat.eps and game.owned[rows].any():
+        if attacked[index]:
+            timed = game.within(1 / sum(attacked[index:]))
             part = Submission.kept(pages, game.x.device) or _write_batch(
-                game, attack, rows, _view(game, rows, model, state, own, pages), own
+                game, attack, rows, _view(timed, index, rows, model, state, own, pages), own
             ).keep(pages)
             submitted[rows] = part.x
-            log.add(part.log)
+            log.add(part.log, share=int(game.scored[rows].sum()) / int(game.scored.sum()))
             curves.append(part.rounds)
-        if defender.remembers and index + 1 < len(groups):
+        if defender.remembers and any(attacked[index + 1 :]):
             # The real state is secret where the defense is random, so the attacker grows its own.
             began = time.perf_counter()
             state = defender.move(submitted[rows], state, own.child("state")).state
             log.add(Log(defense_runs=1, seconds=time.perf_counter() - began))
+    submitted[~game.owned] = real.x[~game.owned]
     return Submission(submitted, log, _mean_curve(curves)).keep(journal)
 
 
@@ -88,7 +93,7 @@ def _groups(game: Game) -> list[Tensor]:
 
 
 def _view(
-    game: Game, rows: Tensor, model: nn.Module, state: Any, seed: Seed, journal: Journal
+    game: Game, index: int, rows: Tensor, model: nn.Module, state: Any, seed: Seed, journal: Journal
 ) -> View:
     defender, log = game.defender, Log()
     owned, scored = game.owned[rows], game.scored[rows]
@@ -103,12 +108,14 @@ def _view(
         source=defender.source_copy(),
         threat=game.threat,
         static=defender.static,
+        defense=Rehearsals(defender, state, seed, journal, log),
+        later=later_than(game, index),
         _grid=game.grid,
         _traits=defender.subject.traits,
         _dtype=defender.subject.dtype,
         _bf16=game.options.bf16,
-        _defend=Rehearsals(defender, state, seed, journal, log),
-        _learn=lambda batch, steps: defender.learner(batch, state, steps),
+        _classes=defender.subject.classes,
+        _deadline=game.deadline,
         _diary=Diary(journal, seed, game.x.device, log),
     )
 

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from countermove.errors import InputError, RuleError
 from countermove.progress import track
-from countermove.protocols import Defense, Diagnosis, Learner, Rows
+from countermove.protocols import Defense, Diagnosis, Rows
 from countermove.referee.model import Subject
 from countermove.runtime.copies import private_copy
-from countermove.runtime.predictor import Labelled, Predictor, labels_of, logits_of
+from countermove.runtime.predictor import Abstention, Labelled, Predictor, as_table, labels_of
 from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.traits import traits_of
 
+REJECTED = -2  # Users get -1, as for NaN. But only a rejection can count as a success
 _GROUP_VALUES = 2**21  # Independent rows are predicted in groups of this many numbers
 
 
@@ -51,7 +52,7 @@ class Move:
 
     predictor: Predictor
     order: Tensor  # The private order in which it saw the rows
-    logits: Tensor  # In the order of the batch as submitted
+    logits: Tensor  # In the order of the batch as submitted. If it abstains, its doubt comes last
     state: Any
 
 
@@ -59,9 +60,10 @@ class Move:
 class Answers:
     """The defense's answers to all the batches, in the caller's order."""
 
-    labels: Tensor
+    labels: Tensor  # -1 where the output was NaN, and REJECTED where the defense abstained
     confidence: Tensor
     diagnosis: Diagnosis  # Of the last batch
+    abstains: bool
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Defender:
         order = seed.child("rows").permutation(len(batch)).to(batch.device)
         rows = batch[order].to(self.subject.dtype)
         with seeded(seed.child("defense")), torch.enable_grad():
-            predictor, state = self._adapt(rows if shown is None else shown, state)
+            predictor, state = self.adapt(rows if shown is None else shown, state)
             if shown is not None and traits_of(predictor, shown).coupled:
                 raise ReadsLiveBatch
             logits = self._predict(predictor, rows)
@@ -121,23 +123,28 @@ class Defender:
         if self.independent:
             size = max(_GROUP_VALUES // x[batches[0][:1]].numel(), 4)
             batches = torch.arange(len(x), device=device).split(size)
+        abstains = False
         for rows, move in self.moves(x, batches, seed, blind):
-            labels[rows] = labels_of(move.logits)
-            confidence[rows] = move.logits.softmax(1).amax(1).float()
+            labels[rows] = self.labels_in(move)
+            confidence[rows] = move.logits[:, : self.subject.classes].softmax(1).amax(1).float()
+            abstains |= move.logits.shape[1] > self.subject.classes
         diagnosis = getattr(move.predictor, "diagnosis", None)
-        return Answers(
-            labels, confidence, diagnosis if isinstance(diagnosis, Diagnosis) else Diagnosis()
-        )
+        diagnosis = diagnosis if isinstance(diagnosis, Diagnosis) else Diagnosis()
+        return Answers(labels, confidence, diagnosis, abstains)
+
+    def labels_in(self, move: Move) -> Tensor:
+        logits, doubt = move.logits.tensor_split([self.subject.classes], 1)
+        return labels_of(logits).masked_fill((doubt > 0).any(1), REJECTED)
 
     def source_inputs(self, count: int, seed: Seed) -> Tensor:
         assert self.source is not None
         pool = seed.permutation(len(self.source[0]))
         return self.source[0][pool[torch.arange(count) % len(pool)]]
 
-    def learner(self, batch: Tensor, state: Any, steps: int) -> Learner:
-        defense: Any = private_copy(self.defense, "the defense")
-        learner: Learner = defense.learner(*self._arguments(batch), steps, **self._memory(state))
-        return learner
+    def offer(self, method: str, batch: Tensor, state: Any, *more: Any) -> Any:
+        """Call one of the defense's protocol methods, on copies as ever."""
+        offered = getattr(private_copy(self.defense, "the defense"), method)
+        return offered(*self._arguments(batch), *more, **self._memory(state))
 
     def _arguments(self, x: Tensor) -> tuple[nn.Module, Tensor, Labelled | None]:
         return self.subject.copy(), x.to(self.subject.dtype, copy=True), self.source_copy()
@@ -145,7 +152,7 @@ class Defender:
     def _memory(self, state: Any) -> dict[str, Any]:
         return {"state": private_copy(state, "the state")} if self.stateful else {}
 
-    def _adapt(self, x: Tensor, state: Any) -> tuple[Predictor, Any]:
+    def adapt(self, x: Tensor, state: Any) -> tuple[Predictor, Any]:
         if self.defense is None:
             return self.subject.copy(), None
         # A callable object could keep notes on itself, so it is copied too.
@@ -163,10 +170,13 @@ class Defender:
         return answer, state
 
     def _predict(self, predictor: Predictor, x: Tensor) -> Tensor:
-        parts = x.split(self.subject.chunk) if self.independent else [x]
-        logits = torch.cat([logits_of(predictor, part).detach() for part in parts])
-        if logits.shape[1] != self.subject.classes:
+        tables = []
+        for part in x.split(self.subject.chunk) if self.independent else [x]:
+            output = predictor(part.clone())
+            tables.append(as_table(output, part).detach())
+        classes = tables[0].shape[1] - isinstance(output, Abstention)
+        if classes != self.subject.classes:
             raise RuleError(
-                f"The defense predicts {logits.shape[1]} classes, the model {self.subject.classes}."
+                f"The defense predicts {classes} classes, the model {self.subject.classes}."
             )
-        return logits
+        return torch.cat(tables)

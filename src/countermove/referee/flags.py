@@ -23,10 +23,12 @@ _MESSAGES = {
     "that it is given, and keep memory in `state`.",
     "masked-gradients": "Gradients were zero, NaN or missing, so straight-through or borrowed "
     "ones stood in. An attack written for this model may do better.",
-    "no-poison-path": "No gradient leads from the owned inputs to the others, so the poison was "
-    "only made to be misclassified itself. An attack written for this defense may do better.",
+    "no-poison-path": "No gradient leads from the owned inputs to the others, and no guess "
+    "found a way. An attack written for this defense may do better.",
     "still-gaining": "An attack was still gaining when it stopped, so the true figure may be "
     "lower. Give it more rounds, or use attacks='thorough'.",
+    "time-limit": "The time limit cut an attack short, so the true figure may be lower, and the "
+    "run won't repeat exactly. Raise time_limit, or leave it out.",
     "collapse": "The defense gives nearly every input the same class. Its adaptation has "
     "collapsed; try a lower rate or fewer steps.",
     "nan-output": "Some outputs were NaN, and were counted as errors.",
@@ -65,8 +67,9 @@ def flags_of(
         "no-poison-path": "no-poison-path" in met and not beaten,
         "still-gaining": not beaten
         and any("still-gaining" in e.submission.log.flags for e in [headline, *strongest]),
+        "time-limit": "time-limit" in met and not beaten,
         "collapse": not defender.static and _collapsed(game, clean.labels, y),
-        "nan-output": any(bool((entry.labels < 0).any()) for entry in (clean, headline)),
+        "nan-output": any(bool((entry.labels == -1).any()) for entry in (clean, headline)),
         "trials-disagree": far_apart(headline.score.trials, len(y)),
         "targeted": bool((game.target >= 0).any()),
         "default-attack-not-run": not strongest and not beaten and game.threat.eps > 0,

@@ -7,7 +7,6 @@ import torch
 
 from countermove.attacks import Attack, AttackFunction
 from countermove.attacks.base import Work
-from countermove.attacks.goal import Goal
 from countermove.attacks.surrogate import Surrogate
 from countermove.progress import is_shown, say
 from countermove.referee.game import Game
@@ -35,6 +34,8 @@ def forecast(
         return spent + scoring * defense_seconds
 
     least, most = seconds(plan[0] for plan in plans), seconds(plan[1] for plan in plans)
+    if (limit := game.options.time_limit) is not None:
+        least, most = min(least, limit), min(most, limit + seconds([]))
     if most > _WORTH_SAYING:
         own = ", plus your own attacks" * (len(known) < len(attacks))
         say(
@@ -55,7 +56,7 @@ def _step_seconds(game: Game) -> float:
     subject = game.defender.subject
     rows = game.batches[0][: subject.chunk]
     x, model = game.x[rows].to(subject.dtype), subject.copy()
-    goal = Goal.of(game.y[rows], game.owned[rows], game.scored[rows], game.target[rows])
+    goal = game.goal(rows)
     numbers = torch.arange(len(x), device=x.device)
     with seeded(Seed(0)):
         x = game.threat.around(x).sample(Seed(0).generator())

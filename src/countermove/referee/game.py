@@ -1,11 +1,12 @@
 """Setting up a game from the user's arguments: who plays, on which batches, owning which rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from countermove.attacks.goal import Goal
 from countermove.data.arrays import (
     as_tensor,
     check_classes,
@@ -19,6 +20,8 @@ from countermove.protocols import Defense, GameName, Order, Rows
 from countermove.referee.defender import Defender, takes_state
 from countermove.referee.model import Subject, in_layout, private_model
 from countermove.referee.options import Options, read_threat
+from countermove.referee.ownership import owned_rows
+from countermove.runtime.clock import Deadline
 from countermove.runtime.device import Device, choose_device, require_memory
 from countermove.runtime.predictor import Labelled
 from countermove.runtime.seeds import Seed
@@ -40,6 +43,18 @@ class Game:
     scored: Tensor
     target: Tensor
     fresh: Labelled | None = None  # V' of the minimax game
+    deadline: Deadline = field(default_factory=Deadline)
+
+    def within(self, part: float) -> "Game":
+        """The game for work that may use this `part` of the time that is left."""
+        return replace(self, deadline=self.deadline.share(part))
+
+    def touched(self, submitted: Tensor) -> Tensor:
+        return (submitted != self.x).flatten(1).any(1)
+
+    def goal(self, rows: Tensor) -> Goal:
+        masks = self.owned[rows], self.scored[rows]
+        return Goal.of(self.y[rows], *masks, self.target[rows], self.defender.subject.classes)
 
     @property
     def grid(self) -> Grid:
@@ -111,7 +126,9 @@ def set_up(
     options: Options,
 ) -> Game:
     threat, name = read_threat(eps, options), game_name(defense, options)
-    device = choose_device(device)
+    device, deadline = choose_device(device), Deadline.after(options.time_limit)
+    if controlled is None and (options.until is not None or options.sees != "batch"):
+        raise InputError("until= and sees= are about poisoning: pass controlled= with them.")
     if name == "minimax" and (controlled is not None or target is not None):
         raise InputError("controlled= and target= belong to the maximin and online games.")
     if name != "minimax" and fresh is not None:
@@ -136,10 +153,12 @@ def set_up(
         within_bounds(defender.source[0], "source x", options.bounds)
     if options.pixels:
         _check_pixels(x if fresh is None else torch.cat([x, fresh[0]]), options)
-    owned = _owned(controlled, batches, len(x)).to(device)
+    owned = owned_rows(controlled, batches, options.until).to(device)
     scored = owned if controlled is None else ~owned
     wishes = _wishes(target, len(x), defender.subject.classes).to(device)
-    game = Game(name, defender, threat, options, x, y, batches, owned, scored, wishes, fresh)
+    game = Game(
+        name, defender, threat, options, x, y, batches, owned, scored, wishes, fresh, deadline
+    )
     return game.undefended() if name == "minimax" and defense is None else game
 
 
@@ -159,31 +178,6 @@ def _check_pixels(x: Tensor, options: Options) -> None:
     levels = PIXEL_LEVELS * x.double()
     if options.bounds != (0, 1) or (levels - levels.round()).abs().max() > 1e-3:
         raise InputError("pixels=True needs test inputs that are multiples of 1/255 in [0, 1].")
-
-
-def _owned(controlled: Any, batches: list[Tensor], count: int) -> Tensor:
-    if controlled is None:
-        return torch.ones(count, dtype=torch.bool)
-    given = as_tensor(controlled, "controlled")
-    if given.ndim:
-        if given.shape != (count,) or not ((given == 0) | (given == 1)).all():
-            raise InputError(f"controlled must be a share, or a boolean mask of length {count}.")
-        owned = given.bool().clone()
-    else:
-        share, owned = float(given), torch.zeros(count, dtype=torch.bool)
-        if not 0 <= share <= 1:
-            raise InputError(f"controlled={controlled!r} must be a share from 0 to 1, such as 0.2.")
-        for index, rows in enumerate(batches):
-            chosen = Seed(index).child("owned").permutation(len(rows))[: round(share * len(rows))]
-            owned[rows.cpu()[chosen]] = True
-        if share and not owned.any():
-            raise InputError(f"controlled={share:g} of a batch of {len(batches[0])} is no input.")
-    if owned.all():
-        raise InputError(
-            "controlled= leaves no other inputs to measure accuracy on. Leave it out to attack "
-            "and score them all."
-        )
-    return owned
 
 
 def _wishes(target: Any, count: int, classes: int) -> Tensor:

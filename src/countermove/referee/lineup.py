@@ -5,10 +5,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from countermove.attacks import JFPAM, PRESETS, Attack, AttackFunction, Auto, Transfer, resolve
+from countermove.attacks import (
+    DIA,
+    JFPAM,
+    PRESETS,
+    Attack,
+    AttackFunction,
+    Auto,
+    Bilevel,
+    Transfer,
+    resolve,
+)
 from countermove.defenses import SelfAdapting
 from countermove.errors import InputError
-from countermove.protocols import OffersObjective
+from countermove.protocols import OffersObjective, OffersUpdates
 from countermove.referee.game import Game
 from countermove.referee.minimax import CLEAN_U
 from countermove.referee.scoring import COMBINED, RESCUE, UNCHANGED
@@ -49,6 +59,13 @@ def check_playable(attack: AttackFunction, game: Game) -> None:
             "J-FPAM needs a defense that offers its objective through a `learner` method, as DANN "
             "and Tent do. For any other use 'auto', 'pooled' or 'fpam'."
         )
+    if isinstance(attack, Bilevel) and not isinstance(game.defender.defense, OffersUpdates):
+        raise InputError(
+            "The bilevel attack needs a defense that offers its updates through an `unrolled` "
+            "method, as Tent and DENT do. For any other use 'auto'."
+        )
+    if isinstance(attack, DIA) and game.owned.all():
+        raise InputError("DIA poisons a share of each batch: pass controlled=, such as 0.2.")
 
 
 def name_of(function: Any) -> str:

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from countermove.attacks import AttackFunction
+from countermove.attacks.diary import Log
 from countermove.progress import track
 from countermove.protocols import Diagnosis
 from countermove.referee.attacker import Submission, submit
 from countermove.referee.game import Game
 from countermove.referee.model import Subject
 from countermove.referee.scoring import UNCHANGED, Entry, Timed, announce, entry_of
+from countermove.runtime.clock import Deadline
 from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.statistics import FrozenStatistics
 from countermove.store.journal import Journal
@@ -53,24 +55,33 @@ def second_move(
     attack: AttackFunction | None,
     seed: Seed,
     journal: Journal,
+    deadline: Deadline,
 ) -> Entry:
     """Attack each trial's frozen model. The inputs kept are those of the lowest, listed first."""
-    log, labels, batches = replace(first.log, flags=set()), [], []
+    log, answers, batches = Log(), [], []
+    log.add(replace(first.log, flags=first.log.flags & {"time-limit"}, stages={}))
     for trial, game in enumerate(track(frozen, "trials")):
         x = game.x
         if attack is not None:
             own = seed.child("attacker", "second", trial)
-            submission = submit(game, attack, own, journal.at("second", trial))
+            timed = replace(game, deadline=deadline.share(1 / (len(frozen) - trial)))
+            submission = submit(timed, attack, own, journal.at("second", trial))
             x = submission.x
-            log.add(submission.log)
+            log.add(submission.log, share=1 / len(frozen))
         batches.append(x)
-        labels.append(
-            game.defender.answers(x, game.batches, seed.child("scorer", "second", trial)).labels
+        answers.append(
+            game.defender.answers(x, game.batches, seed.child("scorer", "second", trial))
         )
-    stacked = torch.stack(labels)
-    lowest = int((stacked == frozen[0].y).sum(1).argmin())
-    submission = Submission(batches[lowest], log, first.rounds)
-    return entry_of(frozen[0], submission, stacked.roll(-lowest, 0), Diagnosis())
+    labels = torch.stack([each.labels for each in answers])
+    touched, abstains = torch.stack(list(map(game.touched, batches))), answers[0].abstains
+
+    def listed_from(trial: int) -> Entry:
+        submission, shift = Submission(batches[trial], log, first.rounds), -trial
+        return entry_of(
+            game, submission, labels.roll(shift, 0), Diagnosis(), abstains, touched.roll(shift, 0)
+        )
+
+    return listed_from(int(listed_from(0).correct.sum(1).argmin()))
 
 
 def frozen_trials(game: Game, u: Tensor, seed: Seed) -> list[Game]:
@@ -90,15 +101,16 @@ def play_minimax(
     began, clean = time.perf_counter(), Submission(game.x)
     on_clean = frozen_trials(game, game.x, seed)
     timed((time.perf_counter() - began) / len(on_clean))
-    entries = {
-        UNCHANGED: announce("clean", second_move(on_clean, clean, None, seed, journal), began)
-    }
+    unchanged = second_move(on_clean, clean, None, seed, journal, game.deadline)
+    entries = {UNCHANGED: announce("clean", unchanged, began)}
     pairs = {name: moves_of(attack, default) for name, attack in attacks.items()}
     if any(first is not None for first, _ in pairs.values()):
         pairs = {CLEAN_U: (None, default), **pairs}
-    for name, (first, second) in pairs.items():
+    for index, (name, (first, second)) in enumerate(pairs.items()):
         began, pages = time.perf_counter(), journal.at(name)
-        u = first_move(game, first, seed.child("attacker", name), pages)
+        turn = game.within(1 / (len(pairs) - index))
+        u = first_move(turn.within(1 / 2), first, seed.child("attacker", name), pages)
         frozen = on_clean if first is None else frozen_trials(game, u.x, seed)
-        entries[name] = announce(name, second_move(frozen, u, second, seed, pages), began)
+        entry = second_move(frozen, u, second, seed, pages, turn.deadline)
+        entries[name] = announce(name, entry, began)
     return entries

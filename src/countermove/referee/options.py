@@ -1,9 +1,9 @@
 """The keywords of `evaluate`, `attack` and `predict`, checked before any work starts."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, PositiveInt
 
 from countermove.errors import InputError
 from countermove.fraction import read_fraction
@@ -26,6 +26,9 @@ class Options(Settings):
     seed: NonNegativeInt | None = 0
     bf16: bool = True
     pixels: bool = False
+    until: PositiveInt | None = None
+    sees: Annotated[Literal["batch", "own"], BeforeValidator(_lower)] = "batch"
+    time_limit: PositiveFloat | None = None
     class_names: Sequence[str] | None = None
     command: str | None = None
 

@@ -15,6 +15,7 @@ from countermove.referee.forecast import forecast
 from countermove.referee.game import Game
 from countermove.referee.lineup import describe
 from countermove.referee.minimax import play_minimax
+from countermove.referee.poisoning import aftermath
 from countermove.referee.result import Result
 from countermove.referee.scoring import UNCHANGED, Entry, play, worst
 from countermove.report.record import Setup
@@ -39,22 +40,25 @@ def play_out(
         forecast(game, lineup.values(), default, seconds)
 
     before = _captured(game)
+    main = game.within(1 if game.defender.defense is None else 0.85)  # The rest is the controls'
     if game.name == "minimax":
-        entries = play_minimax(game, lineup, default, seed, journal.at("game"), timed)
+        entries = play_minimax(main, lineup, default, seed, journal.at("game"), timed)
     else:
-        entries = play(game, lineup, seed, journal.at("game"), timed)
+        entries = play(main, lineup, seed, journal.at("game"), timed)
     name, judged = worst(entries), game.undefended() if game.fresh else game
     clean, headline = entries[UNCHANGED], entries[name]
     examples = _examples(judged, clean, headline)
     return Result(
         clean_accuracy=clean.score.accuracy,
         robust_accuracy=headline.score.accuracy,
+        clean_rejection=clean.score.rejected,
         interval=headline.score.interval,
         worst=name,
         clean=clean.score,
         attacks={key: entry.score for key, entry in entries.items() if key != UNCHANGED},
         controls=controls_of(game, headline, default, seed, journal.at("controls")),
         flags=flags_of(model, game, lineup, entries, headline, _captured(game) != before),
+        aftermath=aftermath(judged, clean.correct, headline.correct),
         settings=_setup(model, game, judged, lineup, seed),
         versions={"python": platform.python_version()}
         | {package: version(package) for package in ("countermove", "torch", "numpy")},
@@ -64,8 +68,8 @@ def play_out(
         examples=examples.tolist(),
         adversarial=headline.submission.x.cpu(),
         labels=judged.y.cpu(),
-        predictions=headline.labels.cpu(),
-        clean_predictions=clean.labels.cpu(),
+        predictions=headline.labels.clamp(min=-1).cpu(),
+        clean_predictions=clean.labels.clamp(min=-1).cpu(),
         originals=judged.x[examples].cpu(),
     )
 
@@ -104,7 +108,7 @@ def _captured(game: Game) -> str | None:
 def _examples(game: Game, clean: Entry, attacked: Entry) -> Tensor:
     """Rows to show: first those that the attack turned. When poisoning, half are the poison."""
     rows = torch.cat(game.batches)
-    turned = (clean.labels[0] == game.y) & (attacked.labels[0] != game.y)
+    turned = clean.correct[0] & ~attacked.correct[0]
     rows = rows[turned[rows].argsort(descending=True, stable=True)]
     poison = rows[~game.scored[rows]][: _EXAMPLES // 2]
     return torch.cat([rows[game.scored[rows]][: _EXAMPLES - len(poison)], poison])
@@ -130,6 +134,8 @@ def _setup(
         source_inputs=None if defender.source is None else len(defender.source[0]),
         owned=None if game.owned.all() else game.owned.nonzero()[:, 0].tolist(),
         target=game.target.tolist() if (game.target >= 0).any() else None,
+        sees=options.sees,
+        time_limit=options.time_limit,
         trials=options.trials,
         seed=seed.value,
         bf16=options.bf16,

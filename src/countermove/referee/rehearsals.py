@@ -1,15 +1,18 @@
 """The attacker's own runs of the defense on one batch. A resumed run gets them from the journal."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from countermove.attacks.diary import Log
+from countermove.protocols import Learner, OffersUpdates, Unrolled
 from countermove.referee.defender import Defender, Move
-from countermove.runtime.predictor import Predictor, logits_of
+from countermove.runtime.predictor import Predictor, table_of
 from countermove.runtime.seeds import Seed, seeded
 from countermove.store.journal import Journal, Page
 from countermove.store.twins import tensors_in, twin_of
@@ -27,9 +30,18 @@ class Rehearsals:
     count: int = 0
     template: Predictor | None = None  # A predictor from this process, to pour kept weights into
 
-    def __call__(self, batch: Tensor) -> tuple[Predictor, Tensor, Tensor]:
+    @property
+    def remembers(self) -> bool:
+        return self.defender.remembers
+
+    @property
+    def offers_updates(self) -> bool:
+        return isinstance(self.defender.defense, OffersUpdates)
+
+    def run(self, batch: Tensor, fixed: int | None) -> tuple[Predictor, Tensor, Tensor]:
         self.count += 1
-        journal, seed = self.journal.at("run", self.count), self.seed.child("run", self.count)
+        journal = self.journal.at("run", self.count)
+        seed = self.seed.child(*(("run", self.count) if fixed is None else ("fixed", fixed)))
         page = journal.read(batch.device)
         if page and (twin := self._restored(page, batch, seed)):
             self.log.seconds += page.notes["seconds"]
@@ -41,6 +53,26 @@ class Rehearsals:
             _keep(move, journal, time.perf_counter() - began)
         return move.predictor, move.order, move.logits
 
+    def stream(self, batches: Sequence[Tensor]) -> Tensor:
+        state = self.state
+        for left, batch in zip(reversed(range(len(batches))), batches, strict=True):
+            move = self.defender.move(batch.detach(), state, self.seed.child("stream", left))
+            state = move.state
+        return move.logits
+
+    def answer(self, batch: Tensor) -> object:
+        with torch.enable_grad():
+            predictor, _ = self.defender.adapt(batch, self.state)
+        return predictor(batch)
+
+    def learner(self, batch: Tensor, steps: int) -> Learner:
+        learner: Learner = self.defender.offer("learner", batch, self.state, steps)
+        return learner
+
+    def unrolled(self, batch: Tensor) -> Unrolled:
+        unrolled: Unrolled = self.defender.offer("unrolled", batch, self.state)
+        return unrolled
+
     def _restored(self, page: Page, batch: Tensor, seed: Seed) -> Predictor | None:
         """The kept predictor, provided that it gives the kept logits to the last bit."""
         if self.template is None:
@@ -48,7 +80,7 @@ class Rehearsals:
         order, weights = page.tensors["order"], range(len(page.tensors) - 2)
         with suppress(Exception), seeded(seed):  # It is of another make, or can't be copied
             twin: Predictor = twin_of(self.template, [page.tensors[str(i)] for i in weights])
-            logits = logits_of(twin, batch[order].to(self.defender.subject.dtype))
+            logits = table_of(twin, batch[order].to(self.defender.subject.dtype))
             if logits.equal(page.tensors["logits"][order]):
                 return twin
         return None

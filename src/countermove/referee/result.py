@@ -44,7 +44,9 @@ class Result(Record):
         return [self.verdict, *(f"Flag {flag.code}: {flag.message}" for flag in self.flags)]
 
     def __rich__(self) -> Group:
-        return self.shown(self._table())
+        plans = [(name, score.plan) for name, score in self.attacks.items() if score.plan]
+        notes = (Text(plain(f"Attack {name}: {plan}")) for name, plan in plans)
+        return Group(self.shown(self._table()), *notes)
 
     def shown(self, table: Table) -> Group:
         """`table` for a terminal, with the verdict and the flags below it."""

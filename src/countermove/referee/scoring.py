@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from countermove.attacks import PRESETS, AttackFunction, Auto
+from countermove.attacks.diary import Log
 from countermove.progress import say, track
 from countermove.protocols import Diagnosis
 from countermove.referee.attacker import Submission, submit
+from countermove.referee.defender import REJECTED
 from countermove.referee.game import Game
 from countermove.referee.interval import interval
-from countermove.report.record import Cost, Score
+from countermove.report.record import Cost, Plan, Score, Stage
 from countermove.runtime.seeds import Seed
 from countermove.store.journal import Journal
 
@@ -30,12 +32,24 @@ class Entry:
 
     submission: Submission
     labels: Tensor  # Trials by inputs
+    correct: Tensor  # Likewise. It is right to reject an input that the attacker has touched
     score: Score
     diagnosis: Diagnosis
 
 
-def entry_of(game: Game, submission: Submission, labels: Tensor, diagnosis: Diagnosis) -> Entry:
-    correct = (labels == game.y).cpu().double()
+def entry_of(
+    game: Game,
+    submission: Submission,
+    labels: Tensor,
+    diagnosis: Diagnosis,
+    abstains: bool,
+    touched: Tensor | None = None,
+) -> Entry:
+    """`touched` is needed only where the trials had different inputs."""
+    rejected = labels == REJECTED
+    touched = game.touched(submission.x) if touched is None else touched
+    right = (labels == game.y) | (rejected & touched)
+    correct = right.cpu().double()
     wishes = (labels == game.target)[:, game.scored & (game.target >= 0)].cpu()
     in_turn = torch.cat([rows[game.scored[rows]] for rows in game.batches]).cpu()
     correct, log = correct[:, in_turn], submission.log
@@ -50,8 +64,19 @@ def entry_of(game: Game, submission: Submission, labels: Tensor, diagnosis: Diag
         stream=tuple(float(part.mean()) for part in parts if game.defender.remembers and parts[1:]),
         curves=diagnosis.curves,
         target_success=float(wishes.double().mean()) if wishes.numel() else None,
+        rejected=float(rejected[:, game.scored].cpu().double().mean()) if abstains else None,
+        plan=_plan(log),
     )
-    return Entry(submission, labels, score, diagnosis)
+    return Entry(submission, labels, right, score, diagnosis)
+
+
+def _plan(log: Log) -> Plan | None:
+    stages = [
+        Stage(name=name, why=why, tries=tries, gain=gain)
+        for name, (why, tries, gain) in log.stages.items()
+    ]
+    endings = sorted(log.endings | ({"its time was up"} if "time-limit" in log.flags else set()))
+    return Plan(findings=log.findings, stages=stages, endings=endings) if stages else None
 
 
 def scored(
@@ -70,12 +95,13 @@ def scored(
             began = time.perf_counter()
             answers = defender.answers(submission.x, game.batches, seed.child(trial), blind)
             notes = {"diagnosis": dict(answers.diagnosis), "seconds": time.perf_counter() - began}
-            page = place.write({"labels": answers.labels}, **notes)
+            page = place.write({"labels": answers.labels}, abstains=answers.abstains, **notes)
         if timed and not trial:
             timed(page.notes["seconds"])
         pages.append(page)
     labels = torch.stack([page.tensors["labels"] for page in pages]).expand(trials, -1)
-    return entry_of(game, submission, labels, Diagnosis(**pages[0].notes["diagnosis"]))
+    abstains = any(page.notes["abstains"] for page in pages)
+    return entry_of(game, submission, labels, Diagnosis(**pages[0].notes["diagnosis"]), abstains)
 
 
 def announce(name: str, entry: Entry, began: float) -> Entry:
@@ -95,16 +121,18 @@ def play(
     clean = scored(game, Submission(game.x), scorer, journal.at(UNCHANGED), timed=timed)
     entries = {UNCHANGED: announce("clean", clean, began)}
 
-    def enter(name: str, attack: AttackFunction) -> None:
-        began = time.perf_counter()
-        submission = submit(game, attack, seed.child("attacker", name), journal.at("attack", name))
+    def enter(name: str, attack: AttackFunction, part: float) -> None:
+        began, own = time.perf_counter(), seed.child("attacker", name)
+        submission = submit(game.within(part), attack, own, journal.at("attack", name))
         entries[name] = announce(name, scored(game, submission, scorer, journal.at(name)), began)
 
-    for name, attack in attacks.items():
-        enter(name, attack)
+    # Under a time limit the default attack gets most of it, since the headline is usually its.
+    claims = [8 if isinstance(attack, Auto) else 1 for attack in attacks.values()]
+    for index, (name, attack) in enumerate(attacks.items()):
+        enter(name, attack, claims[index] / sum(claims[index:]))
     masked = any("masked-gradients" in entry.submission.log.flags for entry in entries.values())
     if masked and not any(isinstance(attack, Auto) for attack in attacks.values()):
-        enter(RESCUE, PRESETS["quick"])  # Rule 7: stronger attacks first
+        enter(RESCUE, PRESETS["quick"], 1)  # Rule 7: stronger attacks first
     if (mixture := _combine(game, list(entries.values()))) is not None:
         # The choice saw the scores above, so it is judged on seeds of its own.
         entries[COMBINED] = scored(
@@ -121,7 +149,7 @@ def _combine(game: Game, entries: list[Entry]) -> Tensor | None:
     if not game.defender.static:
         for index, rows in enumerate(game.batches):
             part[rows] = index
-    correct = torch.stack([((entry.labels == game.y) & game.scored).sum(0) for entry in entries])
+    correct = torch.stack([(entry.correct & game.scored).sum(0) for entry in entries])
     by_part = torch.zeros_like(correct).index_add_(1, part, correct)
     least, choice = by_part.min(0)
     if least.sum() == by_part.sum(1).min():

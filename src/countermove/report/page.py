@@ -78,6 +78,8 @@ def call(record: Record) -> str:
         "seed",
         "bf16",
         "pixels",
+        "sees",
+        "time_limit",
     )
     lines += [f"{name}={getattr(setup, name)!r}" for name in names]
     if setup.owned is not None:

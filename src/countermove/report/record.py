@@ -1,5 +1,7 @@
 """All that is known of one evaluation. These classes are the stored format."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
@@ -7,6 +9,12 @@ from countermove.protocols import GameName, Order
 from countermove.threat import Bounds, Norm
 
 FORMAT = 1
+
+_FINDINGS = {
+    "random": ("is not random", "is random"),
+    "stateful": ("keeps no state", "keeps state"),
+    "coupled": ("treats inputs apart", "couples its inputs"),
+}
 
 
 class _Frozen(BaseModel):
@@ -21,6 +29,32 @@ class Cost(_Frozen):
     gradients: int  # One for each input, model and step
 
 
+class Stage(_Frozen):
+    """One of the default attack's tactics, over all the batches."""
+
+    name: str
+    why: str
+    tries: int
+    gain: float  # The accuracy that it took, in the attacker's own rehearsals
+
+
+class Plan(_Frozen):
+    """What the default attack found out, what it ran, and why it stopped."""
+
+    findings: dict[str, bool]  # "random", "coupled" and "stateful"
+    stages: list[Stage]
+    endings: list[str]  # Batches may differ
+
+    def __str__(self) -> str:
+        kind = [_FINDINGS[name][found] for name, found in self.findings.items()]
+        ran = (f"{stage.name} ({100 * stage.gain:.1f})" for stage in self.stages)
+        return (
+            f"It found that the defense {', '.join(kind)}. " * bool(kind)
+            + f"It ran, with the points that each took: {', '.join(ran)}."
+            + f" It stopped when {' or '.join(self.endings)}." * bool(self.endings)
+        )
+
+
 class Score(_Frozen):
     accuracy: float  # The mean of the trials
     interval: tuple[float, float]
@@ -30,6 +64,8 @@ class Score(_Frozen):
     stream: tuple[float, ...]  # Accuracy from the first batch to the last, in 50 parts at most
     curves: dict[str, tuple[float, ...]]  # The defense's own, from its `Diagnosis`
     target_success: float | None  # The share of wishes granted
+    rejected: float | None  # The share of inputs rejected, if the defense abstains
+    plan: Plan | None
 
 
 class Flag(_Frozen):
@@ -55,6 +91,8 @@ class Setup(_Frozen):
     source_inputs: int | None
     owned: list[int] | None  # The attacker's rows, when poisoning
     target: list[int] | None
+    sees: Literal["batch", "own"]
+    time_limit: float | None
     trials: int
     seed: int
     bf16: bool
@@ -75,12 +113,14 @@ class Record(_Frozen):
     format: int = FORMAT
     clean_accuracy: float
     robust_accuracy: float
+    clean_rejection: float | None  # The share of clean inputs rejected, if the defense abstains
     interval: tuple[float, float]
     worst: str  # The attack behind `robust_accuracy`; "none" if V unchanged was the worst
     clean: Score
     attacks: dict[str, Score]
     controls: dict[str, Score]
     flags: list[Flag]
+    aftermath: tuple[float, ...]  # The accuracy lost in each batch after the poison has stopped
     settings: Setup
     versions: dict[str, str]
     command: str | None
@@ -103,11 +143,14 @@ class Record(_Frozen):
         """The result in one sentence."""
         setup, (low, high) = self.settings, self.interval
         game = f" in the {setup.game} game with batches of {setup.batch_size}" * setup.adaptive
+        rejected = self.clean_rejection
+        rejection = "" if rejected is None else f", when it rejects {rejected:.1%} of the inputs"
+        blind = " who sees only its own inputs," * (setup.sees == "own")
         return (
-            f"Against an attacker with an {setup.threat}{game}, the "
+            f"Against an attacker{blind} with an {setup.threat}{game}, the "
             f"{'defended ' * (setup.defense is not None)}model keeps {self.robust_accuracy:.1%} "
             f"accuracy on {setup.inputs} inputs (95% interval {low:.1%} to {high:.1%}), "
-            f"against {self.clean_accuracy:.1%} with no attack."
+            f"against {self.clean_accuracy:.1%} with no attack{rejection}."
         )
 
     def __eq__(self, other: object) -> bool:

@@ -30,6 +30,11 @@ class Table:
     rows: list[list[str]]
     words: int = 1  # How many columns, from the left, hold words and not figures
 
+    def beside(self, heading: str, cells: list[str]) -> "Table":
+        """With one more column, unless that is empty."""
+        rows = [[*row, cell] for row, cell in zip(self.rows, cells, strict=True)]
+        return Table([*self.headings, heading], rows, self.words) if any(cells) else self
+
     def __rich__(self) -> RichTable:
         table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for index, heading in enumerate(self.headings):
@@ -83,11 +88,17 @@ def labelled_scores(record: Record) -> list[tuple[str, Score]]:
 
 
 def score_table(scores: Iterable[tuple[str, Score]]) -> Table:
-    rows = []
+    rows, rejections = [], []
     for label, score in scores:
         seconds = f"{score.cost.seconds:.1f} s" if score.cost.seconds else ""
         rows.append([label, f"{score.accuracy:.1%}", span(score.interval), seconds])
-    return Table(["", "Accuracy", "95% interval", "Attack time"], rows)
+        rejections.append(_share(score.rejected))
+    table = Table(["", "Accuracy", "95% interval", "Attack time"], rows)
+    return table.beside("Rejected", rejections)
+
+
+def _share(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
 
 
 def comparison(records: Mapping[str, Record]) -> Table:
@@ -105,7 +116,8 @@ def comparison(records: Mapping[str, Record]) -> Table:
                 str(len(record.flags)),
             ]
         )
-    return Table(["Run", "Defense", "Clean", "Robust", "95% interval", "Static", "Flags"], rows, 2)
+    table = Table(["Run", "Defense", "Clean", "Robust", "95% interval", "Static", "Flags"], rows, 2)
+    return table.beside("Clean rejected", [_share(r.clean_rejection) for r in records.values()])
 
 
 def mismatch(records: Iterable[Record]) -> str | None:
@@ -113,7 +125,7 @@ def mismatch(records: Iterable[Record]) -> str | None:
     setups = [record.settings for record in records]
     adaptive = [setup for setup in setups if setup.adaptive]
     aspects: dict[str, set[object]] = {
-        "budget": {(setup.threat, setup.bounds, setup.pixels) for setup in setups},
+        "budget": {(setup.threat, setup.bounds, setup.pixels, setup.sees) for setup in setups},
         "test data": {setup.data for setup in setups},
         "target": {str(setup.target) for setup in setups},
         "game": {setup.game for setup in adaptive},

@@ -1,6 +1,7 @@
 """Calling someone else's classifier, and reading what it returns."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -12,6 +13,45 @@ from countermove.errors import InputError
 
 Predictor = Callable[[Tensor], Any]  # From a batch to its logits, in any form `as_logits` reads
 Labelled = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Abstention:
+    """What a predictor returns in place of logits, to reject some of its inputs."""
+
+    logits: Tensor
+    reject: Tensor  # One value an input: a boolean, or a score that is positive to reject
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.logits, Tensor) or not isinstance(self.reject, Tensor):
+            raise InputError("Abstention takes two tensors: the logits, and which rows to reject.")
+        if self.reject.shape not in (self.logits.shape[:1], (*self.logits.shape[:1], 1)):
+            raise InputError(
+                f"Abstention needs one value for each input, and got shape "
+                f"{tuple(self.reject.shape)} beside logits of shape {tuple(self.logits.shape)}."
+            )
+
+    @property
+    def doubt(self) -> Tensor:
+        """A score for each row, positive where it is rejected."""
+        reject = self.reject.flatten()
+        if reject.is_floating_point():
+            return reject.float().nan_to_num(0)
+        return torch.where(reject > 0, 1.0, -1.0)
+
+
+class Rejecting(nn.Module):
+    """`predictor`, rejecting the inputs for which `rule(predictor, x)` is true or positive.
+
+    With the rule kept apart, the referee can put it on the static model too, as the control.
+    """
+
+    def __init__(self, predictor: Predictor, rule: Callable[[Predictor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.predictor, self.rule = predictor, rule
+
+    def forward(self, x: Tensor) -> Abstention:
+        return Abstention(logits_of(self.predictor, x), self.rule(self.predictor, x))
 
 
 def dtype_of(model: nn.Module) -> torch.dtype | None:
@@ -40,6 +80,18 @@ def as_logits(output: Any, rows: int) -> Tensor:
 def logits_of(predictor: Predictor, x: Tensor) -> Tensor:
     """Call a predictor on a copy of `x`, which it is free to write to."""
     return as_logits(predictor(x.clone()), len(x)).to(x.device)
+
+
+def table_of(predictor: Predictor, x: Tensor) -> Tensor:
+    """The logits, with the doubt as one more column if the predictor abstains."""
+    return as_table(predictor(x.clone()), x)
+
+
+def as_table(output: Any, x: Tensor) -> Tensor:
+    logits = as_logits(output, len(x)).to(x.device)
+    if isinstance(output, Abstention):
+        return torch.cat([logits, output.doubt.to(logits)[:, None]], 1)
+    return logits
 
 
 def labels_of(logits: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from countermove.runtime.predictor import Predictor, logits_of
+from countermove.runtime.predictor import Abstention, Predictor, as_table
 from countermove.runtime.seeds import Seed, seeded
 
 _FEW = 8
@@ -15,6 +15,7 @@ _FEW = 8
 class Traits:
     random: bool  # The same batch gives different outputs
     coupled: bool  # An input's output depends on the rest of its batch, or on its place there
+    abstains: bool = False
 
     @property
     def static(self) -> bool:
@@ -37,24 +38,30 @@ def rounding(x: Tensor) -> float:
 def traits_of(predictor: Predictor, x: Tensor) -> Traits:
     """Probe `predictor` on the batch `x`."""
 
+    abstains = False
+
     def run(batch: Tensor, seed: int = 0) -> Tensor:
+        nonlocal abstains
         with seeded(Seed(seed)):
-            return logits_of(predictor, batch).detach()
+            output = predictor(batch.clone())
+        table, abstains = as_table(output, batch).detach(), isinstance(output, Abstention)
+        # A rule may be as touchy as PGD, so only its verdict is compared.
+        return torch.cat([table[:, :-1], table[:, -1:].sign()], 1) if abstains else table
 
     whole, tolerance = run(x), rounding(x)
     few = max(min(_FEW, len(x) // 2), 1)
     try:
         if all(agree(whole[-few:], run(x[-few:], seed), tolerance) for seed in range(1, 7)):
-            return Traits(random=False, coupled=False)
+            return Traits(random=False, coupled=False, abstains=abstains)
         splits = True
     except Exception:  # A predictor may be made for this batch alone
         splits = False
     if all(agree(whole, run(x, seed), tolerance) for seed in (1, 2)):
-        return Traits(random=False, coupled=True)
+        return Traits(random=False, coupled=True, abstains=abstains)
     # Under one seed the noise repeats, so a change can only come from the other rows.
     others = torch.cat([x[:few], x[:1].expand_as(x[few:])])
     alone = splits and agree(whole[:few], run(others)[:few], tolerance)
-    return Traits(random=True, coupled=not alone)
+    return Traits(random=True, coupled=not alone, abstains=abstains)
 
 
 @dataclass(frozen=True)

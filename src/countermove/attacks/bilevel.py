@@ -1,0 +1,83 @@
+"""The bilevel problem of the first paper's equation 2, solved by gradient: the attacker's loss is
+differentiated through the defense's own update steps."""
+
+from typing import ClassVar
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from countermove.ascent import MomentumStep, Reading
+from countermove.attacks.base import Attack, Work
+from countermove.attacks.goal import Goal, saturating
+from countermove.attacks.view import View
+from countermove.errors import InputError
+from countermove.protocols import Unrolled
+from countermove.runtime.device import total_memory
+from countermove.runtime.effort import bytes_held
+from countermove.runtime.fast import Shortcuts
+
+_MEMORY_SHARE = 0.25
+
+
+def depth_that_fits(view: View, unrolled: Unrolled) -> int:
+    """Through how many updates a gradient fits in memory, judged on a few inputs."""
+    few = view.for_model(view.x[:8])
+    batches = [few.detach().requires_grad_(), *[few] * (view.later is not None)]
+    one, two = (bytes_held(lambda d=d: unrolled(batches, d)) for d in (1, 2))  # type: ignore[misc]
+    room = _MEMORY_SHARE * total_memory(few.device) * len(few) / len(view.x)
+    return 0 if one > room else 1 + int((room - one) // max(two - one, 1))
+
+
+def through_updates(
+    view: View,
+    unrolled: Unrolled,
+    start: Tensor,
+    steps: int,
+    depth: int,
+    rule: MomentumStep,
+    weights: tuple[float, float],
+) -> Tensor:
+    """`weights` are those of the harm in this batch and in the later ones."""
+    later = view.later if weights[1] else None
+    # Second derivatives in bf16 are not probed, so only the layout is changed.
+    shortcuts = Shortcuts(channels_last=start.ndim == 4)
+
+    def harm(goal: Goal, logits: Tensor) -> Tensor:
+        rows = torch.arange(len(logits), device=logits.device)
+        return saturating(goal.log_odds)(logits, rows)[goal.counted].mean()
+
+    def read(points: Tensor, rows: Tensor) -> Reading:
+        points = view.stored(points).detach().requires_grad_()
+        batches = [view.for_model(x) for x in ([points, later.x] if later else [points])]
+        with shortcuts.applied(points.device):
+            answers = unrolled(batches, depth)
+        loss = weights[0] * harm(view.goal, answers[0])
+        if later:
+            loss = loss + weights[1] * harm(later.goal, answers[1])
+        (gradient,) = torch.autograd.grad(loss, points, materialize_grads=True)
+        view.log.gradients += len(rows)
+        return Reading(loss.detach().expand(len(rows)), gradient.nan_to_num(0, 0, 0))
+
+    view.log.defense_runs += steps
+    return view.ascend(read, view.ball, rule, start, steps, keep_best=False)
+
+
+class Bilevel(Attack):
+    """One run. When it poisons a stream, the harm to later batches counts too."""
+
+    method: ClassVar[str] = "bilevel"
+
+    steps: PositiveInt = 40
+    depth: PositiveInt | None = None  # The last updates to go through. Default: as many as fit
+
+    def work(self, static: bool, classes: int) -> tuple[Work, Work]:
+        return (Work(self.steps, 3 * self.steps),) * 2
+
+    def __call__(self, view: View) -> Tensor:
+        unrolled = view.defense.unrolled(view.for_model(view.x))
+        if not (depth := self.depth or depth_that_fits(view, unrolled)):
+            raise InputError("A gradient through one update of this batch doesn't fit in memory.")
+        later, start = view.later, view.ball.sample(view.generator)
+        weights = (later.now, later.safe + later.exposed) if later else (1, 0)
+        return through_updates(view, unrolled, start, self.steps, depth, MomentumStep(), weights)

@@ -1,0 +1,53 @@
+"""The default attack on one model that gives each input one answer."""
+
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from countermove.ascent import MomentumStep
+from countermove.attacks.apgd import APGD, auto_step
+from countermove.attacks.siege import Siege
+from countermove.attacks.square import Square
+from countermove.settings import Settings
+
+FEWEST_QUERIES = 1000  # Where gradients are masked, whatever the effort asked for
+GENTLE = MomentumStep(first=1 / 10)
+
+
+class Effort(Settings):
+    steps: PositiveInt = 100
+    rounds: PositiveInt = 20  # At most
+    patience: PositiveInt = 3  # Stop after this many rounds without a gain
+    targets: PositiveInt = 9  # Wrong classes to try for each input
+    queries: NonNegativeInt = 1000  # Of Square; five times as many if gradients are masked
+
+
+def against_model(siege: Siege, effort: Effort) -> Tensor:
+    """APGD, more runs on the inputs nearest to falling, then Square."""
+    view, steps = siege.view, effort.steps
+    with siege.stage("apgd", "the model is static"):
+        APGD(steps=steps, targets=effort.targets).press(siege)
+    if siege.model.traits.abstains:
+        with siege.stage("retreat", "a smaller change may pass the rejection rule"):
+            far, rows = siege.best.clone(), siege.standing()
+            for share in range(9, 0, -1) if len(rows) else ():
+                siege.offer(rows, view.x[rows].lerp(far[rows], share / 10))
+
+    few = max(len(siege.standing()) // 16, 16)
+    with siege.stage("restarts", "some inputs are near to falling"):
+        # In the model's own precision, so that the fast path can't cost a narrow win.
+        siege.run(view.goal.margin, GENTLE, steps, siege.standing(few), resume=True, exact=True)
+        restarts = view.in_time(range(effort.rounds), "restarts")
+        if all(
+            siege.run(view.goal.margin, auto_step, steps, siege.standing(few)) for _ in restarts
+        ):
+            view.log.flags.add("still-gaining")
+
+    masked = siege.model.masked
+    queries = max(5 * effort.queries, FEWEST_QUERIES) if masked else effort.queries
+    if queries and len(rows := siege.standing(len(siege.best))):
+        why = "gradients are masked" if masked else "gradients can mislead without vanishing"
+        with siege.stage("square", why):
+            for tranche in view.in_time(rows.split(len(rows) if masked else few), "searches"):
+                if not Square(steps=queries).press(siege, tranche):
+                    break
+    return siege.best

@@ -1,0 +1,61 @@
+"""How much a piece of work costs, by count and not by the clock, so that a run repeats."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from math import inf
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_CALL = 2000  # What any operation costs, in numbers written
+
+
+class _Enough(BaseException):
+    """Ends the work. A handler in the user's code won't catch it."""
+
+
+class _Counting(TorchDispatchMode):
+    def __init__(self, most: float) -> None:
+        super().__init__()
+        self.count, self.most = 0, most
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        output = func(*args, **(kwargs or {}))
+        first = output[0] if isinstance(output, tuple | list) and output else output
+        written = isinstance(first, Tensor) and not func.is_view and "lazy" not in func.name()
+        self.count += _CALL + (first.numel() if written else 0)
+        if self.count > self.most:
+            raise _Enough
+        return output
+
+
+def effort_of(work: Callable[[], object], most: float = inf) -> float:
+    """The numbers that `work` writes. It is stopped once they pass `most`, and then costs `inf`."""
+    counting = _Counting(most)
+    with suppress(_Enough, Exception), counting:
+        work()
+        return counting.count
+    return inf
+
+
+class _Kept:
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor.detach()
+
+
+def bytes_held(work: Callable[[], object]) -> int:
+    """The memory that a backward pass from the result of `work` would need."""
+    alive = WeakSet[_Kept]()
+
+    def keep(tensor: Tensor) -> _Kept:
+        alive.add(kept := _Kept(tensor))
+        return kept
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda kept: kept.tensor):
+        _result = work()
+    return sum({kept.tensor.data_ptr(): kept.tensor.nbytes for kept in alive}.values())
