@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from countermove.gaussian.linear import signed, signs
@@ -45,4 +44,4 @@ def explicit_draws(setting: Theorem1, trials: int, seed: Seed) -> Iterator[Draws
 
 
 def _l1(vector: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(vector, 1, dim=-1)
+    return vector.abs().sum(-1)

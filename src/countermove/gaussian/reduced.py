@@ -54,11 +54,17 @@ def _draw(setting: Theorem1, read: Array, sizes: Array, games: int, rng: Generat
     offsets = rng.standard_normal((games, first, 7))
     held_out = means[:, :1] + sigma * (offsets - offsets.mean(1, keepdims=True))
 
-    y = rng.choice([-1.0, 1.0], games)
-    mean = mu + sigma * np.sqrt(sizes) @ noise / setting.size
-    x = y[:, None] * mu + sigma * noise[:, 3]
-    dealt = [*map(torch.from_numpy, (mu, held_out, means[:, 1], mean, x, y, sign))]
-    return Draw(*dealt, l1=partial(_l1, mu=dealt[0], d=d))
+    y, tensor = rng.choice([-1.0, 1.0], games), torch.from_numpy
+    return Draw(
+        mu=tensor(mu),
+        held_out=tensor(held_out),
+        pretrained=tensor(means[:, 1]),
+        mean=tensor(mu + sigma * np.sqrt(sizes) @ noise / setting.size),
+        x=tensor(y[:, None] * mu + sigma * noise[:, 3]),
+        y=tensor(y),
+        sign=tensor(sign),
+        l1=partial(_l1, mu=tensor(mu), d=d),
+    )
 
 
 def _frame(d: float, a: float, games: int, rng: Generator) -> tuple[Array, Array, Array]:
@@ -92,7 +98,7 @@ def _square_root(gram: Array) -> Array:
 
 def _l1(vector: Tensor, mu: Tensor, d: float) -> Tensor:
     """Large-d limit: ‖v‖₁ is d·E|c|, for a normal c with the mean and variance of v's entries."""
-    mean = vecdot(vector, mu) / d
-    deviation = (vecdot(vector, vector) / d - mean**2).sqrt()
+    mean: Tensor = vecdot(vector, mu) / d
+    deviation: Tensor = (vecdot(vector, vector) / d - mean**2).sqrt()
     z = mean / deviation
     return d * (deviation * sqrt(2 / pi) * torch.exp(-(z**2) / 2) + mean * torch.erf(z / sqrt(2)))

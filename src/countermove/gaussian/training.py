@@ -10,7 +10,7 @@ from math import inf
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from countermove.errors import InputError
@@ -36,9 +36,9 @@ class Schedule(Settings):
     """Plain SGD, on minibatches that are dealt anew in each epoch."""
 
     epochs: PositiveInt = 200
-    minibatch: PositiveInt = 1000
+    # Not in the paper. With 128, accuracy at d = 100 settles within its ten epochs or so.
+    minibatch: PositiveInt = 128
     lr: PositiveFloat = 0.001
-    seed: NonNegativeInt = 0  # For the order, and for the start
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,14 @@ def train(
     objectives: Sequence[Objective],
     schedule: Schedule | None = None,
     start: Linear | None = None,
+    seed: int = 0,
 ) -> list[History]:
     """Train a classifier for each objective, all from one start and on the same minibatches.
 
     The start is by default drawn from N(0, I). Without an intercept, b is 0.
     """
     schedule = schedule or Schedule()
-    generator = Seed(schedule.seed).child("training").generator()
+    generator = Seed(seed).child("training").generator()
     # y·x, then y: the intercept is one more weight, on a feature that the attacker can't touch.
     rows = torch.cat([signed(*source), signs(source[1])[:, None]], 1).float()
     if start is None:
@@ -86,8 +87,8 @@ def train(
     weights = first * free
     path, positive, steps = [weights.clone()], torch.zeros_like(weights, dtype=torch.int64), 0
     for _ in track(range(schedule.epochs), "Epochs"):
-        for batch in rows[torch.randperm(len(rows), generator=generator)].split(schedule.minibatch):
-            attack = eps * weights.sign()
+        for dealt in torch.randperm(len(rows), generator=generator).split(schedule.minibatch):
+            batch, attack = rows.index_select(0, dealt), eps * weights.sign()
             margins = weights @ batch.T - (attack * weights).sum(1, keepdim=True)
             # Minus the loss's slope. It is 1 for the linear loss, which makes this equation 9.
             pull = torch.where(smooth, _sigmoid(-margins), margins < flat_from)

@@ -15,10 +15,7 @@ class Curves(Settings):
     budgets: tuple[float, ...]
     data: Gaussian = Gaussian(d=100)
     samples: int = 100_000  # For training, and as many for testing
-    epochs: int = 200
-    # Not in the paper. Its accuracy is perfect after about ten epochs, which this size gives.
-    minibatch: int = 1000
-    lr: float = 0.001
+    schedule: Schedule = Schedule()
 
 
 def _run(curves: Curves, job: Job) -> Findings:
@@ -26,9 +23,9 @@ def _run(curves: Curves, job: Job) -> Findings:
     source = curves.data.sample(curves.samples, seed)
     test = curves.data.sample(curves.samples, job.seed.child("test").value)
     objectives = [Objective(loss=loss, eps=e) for loss in get_args(Loss) for e in curves.budgets]
-    schedule = Schedule(epochs=curves.epochs, minibatch=curves.minibatch, lr=curves.lr, seed=seed)
+    histories = train(source, objectives, curves.schedule, seed=seed)
     rows: list[Row] = []
-    for one, history in zip(objectives, train(source, objectives, schedule), strict=True):
+    for one, history in zip(objectives, histories, strict=True):
         figures = zip(history.theta.mean(1).tolist(), history.accuracy(test).tolist(), strict=True)
         rows += [
             {"loss": one.loss, "eps": one.eps, "epoch": epoch, "mean_theta": theta, "accuracy": a}
@@ -45,10 +42,10 @@ def _plot(rows: list[Row], curves: Curves) -> Figure:
             weights.plot(line[0], line[1], linewidth=1, label=f"ε = {eps:g}")
             scores.plot(line[0], line[2], linewidth=1)
         if min(curves.budgets) > curves.data.mean.max():  # θ ends up about as small as a step
-            weights.set_yscale("symlog", linthresh=3 * curves.lr, linscale=2)
-            weights.axhline(curves.lr, color="black", linestyle=":", label="η")
+            weights.set_yscale("symlog", linthresh=3 * curves.schedule.lr, linscale=2)
+            weights.axhline(curves.schedule.lr, color="black", linestyle=":", label="η")
         weights.set(title=f"{loss.capitalize()} loss", ylabel="Mean of θ")
-        scores.set(xlabel="Epoch", ylabel="Test accuracy", ylim=(-0.03, 1.03))
+        scores.set(xlabel="Epoch", ylabel="Test accuracy")
     figure.legend(*above[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure
 
@@ -59,7 +56,9 @@ FIGURES = [
         f"θ and test accuracy at d = 100 under three losses, for {which}",
         _run,
         unscaled(
-            Curves(budgets=budgets, samples=1000, epochs=10, minibatch=50, lr=0.05),
+            Curves(
+                budgets=budgets, samples=1000, schedule=Schedule(epochs=10, minibatch=50, lr=0.05)
+            ),
             Curves(budgets=budgets),
         ),
     )

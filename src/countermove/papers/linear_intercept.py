@@ -17,27 +17,29 @@ class Shifted(Settings):
     # The appendix gives no numbers. Its (μ₁, μ₂), with σ = 1: classes that overlap, and barely do.
     means: tuple[tuple[float, float], ...] = ((4, 2), (8, 2))
     samples: int = 100_000
-    epochs: int = 50
-    minibatch: int = 100
-    lr: float = 0.01
+    schedule: Schedule = Schedule(epochs=50, lr=0.01)
 
 
 def _run(settings: Shifted, job: Job) -> Findings:
-    seed = job.seed.child("source").value
-    schedule = Schedule(
-        epochs=settings.epochs, minibatch=settings.minibatch, lr=settings.lr, seed=seed
-    )
+    seed, schedule = job.seed.child("source").value, settings.schedule
     rows: list[Row] = []
     figure, (above, below) = panels(2, len(settings.means), (4.2, 2.6))
     for (high, low), scores, biases in zip(settings.means, above, below, strict=True):
         data = Gaussian(mu=(high - low) / 2, shift=(high + low) / 2)
-        histories = train(data.sample(settings.samples, seed), [*_OBJECTIVES.values()], schedule)
+        source = data.sample(settings.samples, seed)
+        histories = train(source, [*_OBJECTIVES.values()], schedule, seed=seed)
         for loss, history in zip(_OBJECTIVES, histories, strict=True):
             rows += [
-                {"mu1": high, "mu2": low, "loss": loss, "epoch": epoch}
-                | {"theta": float(history.theta[epoch]), "bias": float(history.bias[epoch])}
-                | {"accuracy": 1 - data.standard_error(history.classifier(epoch))}
-                for epoch in range(settings.epochs + 1)
+                {
+                    "mu1": high,
+                    "mu2": low,
+                    "loss": loss,
+                    "epoch": epoch,
+                    "theta": float(history.theta[epoch]),
+                    "bias": float(history.bias[epoch]),
+                    "accuracy": 1 - data.standard_error(history.classifier(epoch)),
+                }
+                for epoch in range(schedule.epochs + 1)
             ]
             line = select(rows, "epoch", "accuracy", "bias", mu1=high, mu2=low, loss=loss)
             scores.plot(line[0], line[1], label=loss)
@@ -53,5 +55,5 @@ INTERCEPT = Reproduction(
     "linear-intercept",
     "Which losses learn an intercept (Appendix C)",
     _run,
-    unscaled(Shifted(samples=2000, epochs=10, minibatch=20, lr=0.05), Shifted()),
+    unscaled(Shifted(samples=2000, schedule=Schedule(epochs=10, minibatch=20, lr=0.05)), Shifted()),
 )

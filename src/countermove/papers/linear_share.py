@@ -1,11 +1,12 @@
 """Figure 2 of Hayes's paper on linear classifiers: how often θ is positive in training."""
 
 from countermove.gaussian import Gaussian, Objective, Schedule, positive_share, train
+from countermove.gaussian.training import Loss
 from countermove.papers.plots import panels, select
 from countermove.papers.reproduction import Findings, Job, Reproduction, Row, unscaled
 from countermove.settings import Settings
 
-_LOSSES = ("linear", "cross-entropy")
+_LOSSES: tuple[Loss, ...] = ("linear", "cross-entropy")
 
 
 class Steps(Settings):
@@ -17,8 +18,8 @@ class Steps(Settings):
 def _run(settings: Steps, job: Job) -> Findings:
     data, seed = Gaussian(), job.seed.child("source").value
     objectives = [Objective(loss=loss, eps=eps) for loss in _LOSSES for eps in settings.budgets]
-    schedule = Schedule(epochs=1, minibatch=1, lr=settings.lr, seed=seed)
-    histories = train(data.sample(settings.steps, seed), objectives, schedule)
+    schedule = Schedule(epochs=1, minibatch=1, lr=settings.lr)
+    histories = train(data.sample(settings.steps, seed), objectives, schedule, seed=seed)
     rows: list[Row] = [
         {"loss": one.loss, "eps": one.eps, "positive_share": history.positive_share}
         for one, history in zip(objectives, histories, strict=True)

@@ -1,6 +1,5 @@
 """Propositions 1 to 3 of "Test-time adaptation and adversarial robustness", on finite games."""
 
-from collections.abc import Sequence
 from fractions import Fraction
 
 from countermove.gaussian import FiniteGame
@@ -22,7 +21,7 @@ class Sizes(Settings):
 
 
 def _values(game: FiniteGame) -> dict[str, Fraction]:
-    best: Sequence[int] = min(game.hypotheses, key=game.robust_error)
+    best = min(game.hypotheses, key=game.robust_error)
     return {
         "maximin": game.maximin(),
         "minimax": game.minimax(),
@@ -36,7 +35,7 @@ def _run(sizes: Sizes, job: Job) -> Findings:
     for name, hypotheses in _CLASSES.items():
         for k in range(1, sizes.largest + 1):
             values = _values(FiniteGame(_WEIGHTS, _NEIGHBOURS, hypotheses, k))
-            rows.append({"hypotheses": name, "k": k} | {n: float(v) for n, v in values.items()})
+            rows.append({"hypotheses": name, "k": k, **{n: float(v) for n, v in values.items()}})
             lines.append([name, str(k), *map(str, values.values())])
     return Findings(rows, table=Table(list(rows[0]), lines))
 

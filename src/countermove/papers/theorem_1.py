@@ -74,13 +74,13 @@ SWEEPS = [
     Reproduction(
         "theorem-1",
         "Both defenders against three attackers, up to d = 10¹⁴",
-        partial(_sweep, "accuracy", "Accuracy on the attacked point"),
+        partial(_sweep, "accuracy", "Accuracy"),
         _SCALES,
     ),
     Reproduction(
         "theorem-1-fresh",
         "The same games' final classifiers, attacked on a fresh point",
-        partial(_sweep, "fresh_accuracy", "Robust accuracy on a fresh point"),
+        partial(_sweep, "fresh_accuracy", "On a fresh point, attacked"),
         _SCALES,
     ),
 ]

@@ -3,20 +3,28 @@
 from countermove.gaussian import Theorem1
 from countermove.papers.plots import panels, select
 from countermove.papers.reproduction import Findings, Job, Reproduction, Row, unscaled
-from countermove.papers.theorem_1 import Games, outcomes
+from countermove.papers.theorem_1 import outcomes
 from countermove.progress import track
+from countermove.settings import Settings
 
-_MORE = 20  # Reduced games for each explicit one, so that the error is mostly the explicit run's
 _FIGURES = {"accuracy": "On the attacked point", "fresh_accuracy": "On a fresh point"}
 
 
-def _run(games: Games, job: Job) -> Findings:
+class Check(Settings):
+    cases: tuple[tuple[Theorem1, int], ...]  # Each with its number of explicit games
+    trials: int  # In seven coordinates, where many are cheap
+
+
+def _run(check: Check, job: Job) -> Findings:
     rows: list[Row] = []
-    for case in track(games.cases, "Settings"):
+    for case, trials in track(check.cases, "Settings"):
         setting: Row = {"d": case.d, "n0": case.n0, "K": case.K, "n": case.size, "eps": case.eps}
-        both = outcomes(case, games.trials, job, True), outcomes(case, _MORE * games.trials, job)
+        both = outcomes(case, trials, job, explicit=True), outcomes(case, check.trials, job)
         for explicit, reduced in zip(*both, strict=True):
-            players = {name: explicit[name] for name in ("defender", "attacker")}
+            players = {
+                "trials": trials,
+                **{name: explicit[name] for name in ("defender", "attacker")},
+            }
             rows += [
                 setting
                 | players
@@ -26,7 +34,7 @@ def _run(games: Games, job: Job) -> Findings:
     figure, [row] = panels(1, 2)
     for axes, (name, title) in zip(row, _FIGURES.items(), strict=True):
         axes.plot([0, 1], [0, 1], color="0.7")
-        for case in games.cases:
+        for case, _ in check.cases:
             points = select(rows, "explicit", "reduced", figure=name, d=case.d)
             axes.plot(*points, "o", fillstyle="none", label=f"d = {case.d:,}")
         axes.set(title=title, xlabel="Accuracy, explicit vectors", ylabel="Seven coordinates")
@@ -35,17 +43,17 @@ def _run(games: Games, job: Job) -> Findings:
 
 
 _CASES = (
-    Theorem1(d=100, n0=1, K=2),
-    Theorem1(d=1000, n0=5, K=5),
-    Theorem1(d=3000, n0=1, K=5, eps=4),  # A budget in which `erase` fits
-    Theorem1(d=10_000, n0=1, K=20),
-    Theorem1(d=50_000, n0=1, K=20, n=30),
-    Theorem1(d=200_000, n0=1, K=20, n=30),
+    (Theorem1(d=100, n0=1, K=2), 4000),
+    (Theorem1(d=1000, n0=5, K=5), 4000),
+    (Theorem1(d=3000, n0=1, K=5, eps=4), 2000),  # A budget in which `erase` fits
+    (Theorem1(d=10_000, n0=1, K=20), 2000),
+    (Theorem1(d=50_000, n0=1, K=20, n=30), 500),
+    (Theorem1(d=200_000, n0=1, K=20, n=30), 300),
 )
 
 CHECK = Reproduction(
     "theorem-1-check",
     "The simulation that needs no vectors, against explicit vectors",
     _run,
-    unscaled(Games(cases=_CASES[:1], trials=50), Games(cases=_CASES, trials=1000)),
+    unscaled(Check(cases=((_CASES[0][0], 50),), trials=500), Check(cases=_CASES, trials=50_000)),
 )
