@@ -16,7 +16,7 @@ from countermove.errors import InputError
 
 def reproduce_command(
     names: Annotated[
-        o.Texts, typer.Argument(metavar="NAME...", help="Names from --list, or all.")
+        o.Texts, typer.Argument(metavar="NAME", help="Names from --list, or all.")
     ] = None,
     scale: Annotated[
         str,
