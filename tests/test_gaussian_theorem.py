@@ -5,7 +5,6 @@ from math import log, pi, sqrt
 
 import pytest
 import torch
-from conftest import codes
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
@@ -122,13 +121,13 @@ def test_the_defense_under_evaluate():
         source=source,
         eps=setting.eps,
         bounds=None,
-        attacks=[model_attack, data_attack],
+        attacks=[model_attack, data_attack, cm.attacks.PRESETS["quick"]],
         trials=1,
     )
     assert result.attacks["model_attack"].accuracy >= 0.8
     assert result.robust_accuracy <= result.attacks["data_attack"].accuracy <= 0.1
+    assert result.attacks["auto"].accuracy <= 0.1
     assert result.controls["static"].accuracy == 0
-    assert "chosen-by-count" in codes(result)
     for x, given_source, cause in (
         (source[0][:2], source, "batch_size=1"),
         (source[0][:1], None, "30 points"),

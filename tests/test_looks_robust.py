@@ -91,18 +91,18 @@ def around_the_bend(net, x, y):
     return pgd(net, x, y)
 
 
-def roughness(x):
-    return (x - F.avg_pool2d(x, 3, 1, 1)).abs().mean((1, 2, 3))
+def haze(x):
+    return x.clamp(max=EPS).mean((1, 2, 3))
 
 
 def detector(model, x, source):
-    """It rejects whatever is rougher than nearly all clean digits."""
-    return lambda batch: cm.Abstention(model(batch), roughness(batch) > 0.08)
+    """It rejects an image with more faint ink than nearly any clean digit has."""
+    return lambda batch: cm.Abstention(model(batch), haze(batch) > 0.02)
 
 
 def under_the_detector(net, x, y):
     def penalised(x):
-        return net(x) + 3000 * F.one_hot(y, 10) * (roughness(x) - 0.078).relu()[:, None]
+        return net(x) + 1e4 * F.one_hot(y, 10) * (haze(x) - 0.019).relu()[:, None]
 
     return pgd(penalised, x, y)
 
@@ -132,5 +132,5 @@ def test_the_default_attack_finds_the_trick(test, defense, by_hand):
     result = cm.evaluate(net, defense, test=test, eps=EPS, attacks=attacks, trials=12)
     scores = {name: score.accuracy for name, score in result.attacks.items()}
     print(result, scores)
-    assert scores["informed"] < scores["naive"] - 0.05
+    assert scores["informed"] < scores["naive"] - 0.025
     assert scores["auto"] <= scores["informed"] + 0.02

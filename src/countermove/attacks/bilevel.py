@@ -9,7 +9,6 @@ from torch import Tensor
 
 from countermove.ascent import MomentumStep, Reading
 from countermove.attacks.base import Attack, Work
-from countermove.attacks.goal import Goal, saturating
 from countermove.attacks.view import View
 from countermove.errors import InputError
 from countermove.protocols import Unrolled
@@ -29,6 +28,14 @@ def depth_that_fits(view: View, unrolled: Unrolled) -> int:
     return 0 if one > room else 1 + int((room - one) // max(two - one, 1))
 
 
+def fine_steps(view: View) -> MomentumStep:
+    """A defense's gradient is a rough function of its input, so a large budget gets small steps."""
+    threat, values = view.threat, view.x[0].numel()
+    extent = threat.bounds[1] - threat.bounds[0] if threat.bounds else 4 * float(view.x.std())
+    first = min(extent / 30 * (values**0.5 if threat.norm == "l2" else 1) / threat.eps, 1 / 4)
+    return MomentumStep(first, first / 20)
+
+
 def through_updates(
     view: View,
     unrolled: Unrolled,
@@ -43,18 +50,14 @@ def through_updates(
     # Second derivatives in bf16 are not probed, so only the layout is changed.
     shortcuts = Shortcuts(channels_last=start.ndim == 4)
 
-    def harm(goal: Goal, logits: Tensor) -> Tensor:
-        rows = torch.arange(len(logits), device=logits.device)
-        return saturating(goal.log_odds)(logits, rows)[goal.counted].mean()
-
     def read(points: Tensor, rows: Tensor) -> Reading:
         points = view.stored(points).detach().requires_grad_()
         batches = [view.for_model(x) for x in ([points, later.x] if later else [points])]
         with shortcuts.applied(points.device):
             answers = unrolled(batches, depth)
-        loss = weights[0] * harm(view.goal, answers[0])
+        loss = weights[0] * view.goal.harm(answers[0])
         if later:
-            loss = loss + weights[1] * harm(later.goal, answers[1])
+            loss = loss + weights[1] * later.goal.harm(answers[1])
         (gradient,) = torch.autograd.grad(loss, points, materialize_grads=True)
         view.log.gradients += len(rows)
         return Reading(loss.detach().expand(len(rows)), gradient.nan_to_num(0, 0, 0))
@@ -80,4 +83,4 @@ class Bilevel(Attack):
             raise InputError("A gradient through one update of this batch doesn't fit in memory.")
         later, start = view.later, view.ball.sample(view.generator)
         weights = (later.now, later.safe + later.exposed) if later else (1, 0)
-        return through_updates(view, unrolled, start, self.steps, depth, MomentumStep(), weights)
+        return through_updates(view, unrolled, start, self.steps, depth, fine_steps(view), weights)

@@ -106,6 +106,12 @@ class Campaign:
         return min(map(self.value, self.candidates), default=1.0)
 
     @property
+    def unattacked(self) -> float:
+        """F's accuracy on the clean batch, from which the first tactic's gain is counted."""
+        goal = self.view.goal
+        return 0.0 if self.view.poisoning else goal.left(goal.margin(self.base.logits(self.view.x)))
+
+    @property
     def won(self) -> bool:
         return not self.lowest
 
@@ -156,7 +162,7 @@ class Campaign:
         if view.later is not None and self.carries:
             # One dose moves the weights too little to tell a lasting push from a passing one.
             doses = max(min(view.later.doses, int(CHEAP / 2 / self.cost)), 1)
-            candidate.later = view.later.goal.smoothly_left(view.sequel(batch, doses))
+            candidate.later = 1 - float(view.later.goal.harm(view.sequel(batch, doses)))
         view.curve.append(candidate.accuracy)
         return candidate
 

@@ -53,10 +53,13 @@ class Goal:
         """The share of the goal not reached. Without wishes, this is the accuracy."""
         return float((margin <= 0)[self.counted].float().mean())
 
-    def smoothly_left(self, logits: Tensor) -> float:
-        """The same, so that it shows changes too small to turn a prediction."""
-        scale = 0.1 * logits[:, : self.classes].std(1).mean() + 1e-12
-        return float(torch.sigmoid(-self.margin(logits) / scale)[self.counted].mean())
+    def harm(self, logits: Tensor) -> Tensor:
+        """The share of the goal reached, smoothed to show changes too small to turn a prediction.
+
+        Merely shrinking the logits earns nothing.
+        """
+        spread = logits[:, : self.classes].std(1).mean() + 1e-12
+        return torch.sigmoid(2 * self.margin(logits) / spread)[self.counted].mean()
 
     def unnoticed(self, loss: Loss, rate: float | None) -> Loss:
         """`loss`, but on a row that is already wrong, whichever of its lead and its distance from

@@ -10,7 +10,6 @@ from torch.nn.functional import normalize
 
 from countermove.errors import InputError
 from countermove.gaussian.linear import Linear, mean_classifier, signed
-from countermove.protocols import Diagnosis
 from countermove.runtime.predictor import Labelled, logits_of
 from countermove.settings import Settings
 
@@ -29,16 +28,6 @@ def adapt(theta: Tensor, x: Tensor, held_out: Tensor, threshold: float) -> Tenso
         return (held_out @ candidate[..., None] <= threshold).sum(-2)
 
     return torch.where(errors(plus) <= errors(minus), plus, minus)
-
-
-class _Chosen(Linear):
-    diagnosis = Diagnosis(
-        flags={
-            "chosen-by-count": "The defense picks its classifier by counting errors on the source "
-            "data, which attacks that follow the classifier's gradient can't see. Report no figure "
-            "without cm.gaussian.data_attack among the attacks."
-        }
-    )
 
 
 class Transductive(Settings):
@@ -70,7 +59,7 @@ class Transductive(Settings):
         if len(x) != 1:
             raise InputError(f"{self} adapts to one point at a time. Set batch_size=1.")
         held_out = signed(*self._split(source)[0])
-        return _Chosen(adapt(_weights(model, x), x[0], held_out, self.threshold(x.shape[1])))
+        return Linear(adapt(_weights(model, x), x[0], held_out, self.threshold(x.shape[1])))
 
     def _split(self, source: Labelled | None) -> tuple[Labelled, Labelled]:
         first, both = self.parts[0], sum(self.parts)

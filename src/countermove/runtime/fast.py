@@ -32,6 +32,8 @@ class _ChannelsLast(TorchFunctionMode):
     ) -> Any:
         if func is torch.conv2d and args and args[0].ndim == 4:
             args = (args[0].to(memory_format=torch.channels_last), *args[1:])
+        elif func is F.group_norm and not args[0].requires_grad:
+            args = (args[0].contiguous(), *args[1:])  # Or its backward pass crashes the process
         elif func is Tensor.view and not args[0].is_contiguous():
             func = Tensor.reshape  # The usual x.view(len(x), -1) fails in this layout
         return func(*args, **(kwargs or {}))

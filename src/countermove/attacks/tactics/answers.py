@@ -1,25 +1,21 @@
-"""The default attack's ways to a better batch. Each says why it is worth a try, if it is."""
-
-from collections.abc import Sequence
+"""Tactics aimed at the models that the defense has answered with, or at stand-ins for them."""
 
 import torch
 from torch import Tensor
 
 from countermove.ascent import MomentumStep, summed
 from countermove.attacks.base import objective_on
-from countermove.attacks.bilevel import depth_that_fits, through_updates
-from countermove.attacks.campaign import CHEAP, Campaign
-from countermove.attacks.drift import misleading_gradient
+from countermove.attacks.campaign import CHEAP
 from countermove.attacks.goal import turning
 from countermove.attacks.pooled import against_pool
 from countermove.attacks.siege import Siege
 from countermove.attacks.square import Square
-from countermove.attacks.static import FEWEST_QUERIES, GENTLE, Effort, against_model
+from countermove.attacks.static import FEWEST_QUERIES, GENTLE, against_model
 from countermove.attacks.surrogate import Surrogate
-from countermove.attacks.tactic import Tactic
+from countermove.attacks.tactics.base import Tactic
 from countermove.attacks.view import View
-from countermove.runtime.predictor import logits_of
-from countermove.runtime.statistics import FrozenStatistics, LiveStatistics
+from countermove.runtime.statistics import FrozenStatistics
+from countermove.runtime.traits import Traits
 from countermove.threat import per_row
 
 
@@ -171,96 +167,37 @@ class Static(Targeted):
         return [self.campaign.base]
 
 
-class Readapt(Tactic):
-    """Run the whole defense at every step, and take whatever gradient comes through."""
+class Source(Tactic):
+    """Move each input towards another class's mean in D, so that D itself vouches for the error.
 
-    name = "readapt"
+    A defense may choose its answer by a count on D, which no gradient of that answer shows.
+    """
 
-    def why(self) -> str | None:
-        campaign, view = self.campaign, self.view
-        if campaign.known or campaign.cost > CHEAP or (view.poisoning and not campaign.coupled):
-            return None
-        return "the defense is cheap, and no one model foretells it"
-
-    def propose(self) -> Tensor | None:
-        campaign, view = self.campaign, self.view
-        start, steps = campaign.best.batch, self.steps_costing(campaign.cost)
-        if (whole := campaign.whole) is None:
-            return None
-        view.log.defense_runs += steps
-        return against_pool(view, [whole], view.goal.log_odds, start, steps, GENTLE)
-
-
-class Updates(Tactic):
-    """The bilevel problem by gradient, with the later batches of a poisoned stream in its loss."""
-
-    name = "bilevel"
-
-    def why(self) -> str | None:
-        campaign, view = self.campaign, self.view
-        if not view.defense.offers_updates:
-            return None
-        if campaign.carries:
-            return "the defense offers its updates, and they reach later batches"
-        useless = campaign.known or (view.poisoning and not campaign.coupled)
-        return None if useless else "the defense offers its updates"
-
-    def propose(self) -> Tensor | None:
-        campaign, view = self.campaign, self.view
-        start = campaign.best.batch
-        unrolled = view.defense.unrolled(view.for_model(start))
-        if not (depth := depth_that_fits(view, unrolled)):
-            return None
-        steps = self.steps_costing(3 * min(campaign.cost, CHEAP))
-        return through_updates(view, unrolled, start, steps, depth, GENTLE, campaign.weights)
-
-
-class Spill(Tactic):
-    """Poison for statistics that are kept: F is assumed to normalise both batches as one."""
-
-    name = "spill"
+    name = "source"
 
     @property
     def most(self) -> int:
         return 1
 
     def why(self) -> str | None:
-        campaign, view = self.campaign, self.view
-        if not campaign.carries or view.defense.offers_updates:
-            return None
-        if view.poisoning and campaign.coupled:
-            return None  # The pooled rounds have aimed at the statistics already
-        both = view.surrogate(LiveStatistics(view.model), view.x, None)
-        return "the poison reaches later batches" if both.traits.coupled else None
+        unexplained = self.campaign.known is not self.campaign.base and not self.view.poisoning
+        return (
+            "the defense may consult the source data" if unexplained and self.view.source else None
+        )
 
     def propose(self) -> Tensor:
-        view, live = self.view, LiveStatistics(self.view.model)
+        view = self.view
+        assert view.source is not None
+        xs, ys = view.source
+        sums = xs.new_zeros(view.goal.classes, xs[0].numel(), dtype=view.x.dtype)
+        counts = ys.bincount(minlength=view.goal.classes).clamp(min=1)
+        means = sums.index_add_(0, ys, xs.flatten(1).to(sums)) / counts[:, None]
 
-        def as_one(batches: Sequence[Tensor], depth: int) -> list[Tensor]:
-            return list(logits_of(live, torch.cat(list(batches))).split(list(map(len, batches))))
+        def nearest_mean(x: Tensor) -> Tensor:
+            return x.flatten(1).to(means) @ means.T - means.square().sum(1) / 2
 
-        return through_updates(view, as_one, view.x, self.effort.steps, 1, MomentumStep(), (0, 1))
-
-
-class Drift(Tactic):
-    """Poison that works through the weights."""
-
-    name = "drift"
-
-    @property
-    def most(self) -> int:
-        return 1
-
-    def why(self) -> str | None:
-        campaign = self.campaign
-        if campaign.carries:
-            return "the poison reaches later batches"
-        if self.view.poisoning and campaign.coupled and not campaign.known:
-            return "the poison may reach the others through the weights"
-        return None
-
-    def propose(self) -> Tensor | None:
-        return misleading_gradient(self.view, self.steps_costing(6))
+        model = view.surrogate(nearest_mean, view.x, Traits(random=False, coupled=False))
+        return against_pool(view, [model], view.goal.margin, view.x, 10, MomentumStep())
 
 
 class Search(Tactic):
@@ -278,14 +215,6 @@ class Search(Tactic):
         queries = max(self.effort.queries, FEWEST_QUERIES) // model.draws
         Square(steps=queries).press(siege, siege.standing())
         return siege.best
-
-
-def tactics_for(campaign: Campaign, effort: Effort) -> list[Tactic]:
-    """In order of promise for their cost. A tactic that is listed twice gets two chances a lap."""
-    order = [Untouched, Pool, Untouched, Splice, Static, Targeted, Majority, Splice]
-    order += [Spill, Drift, Readapt, Updates, Search, Splice]
-    made = {kind: kind(campaign, effort) for kind in order}  # type: ignore[abstract]
-    return [made[kind] for kind in order]
 
 
 def _frozen(view: View, model: Surrogate, batch: Tensor) -> Surrogate:

@@ -60,7 +60,7 @@ class Tactic(ABC):
             return 0
         if (why := self.why()) is None:
             return 0
-        lowest = campaign.lowest
+        lowest = campaign.lowest if campaign.candidates else campaign.unattacked
         while self.tries < self.most and not campaign.over:
             self.tries += 1
             if (batch := self.propose()) is None:
@@ -71,7 +71,7 @@ class Tactic(ABC):
                 if not self._gaining():
                     break
         self.left_at = campaign.lowest
-        self.view.log.note_stage(self.name, why, self.tries - before, lowest - self.left_at)
+        self.view.log.note_stage(self.name, why, self.tries - before, max(lowest - self.left_at, 0))
         return self.tries - before
 
     def _gaining(self) -> bool:
