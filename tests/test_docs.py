@@ -22,7 +22,7 @@ def test_the_guide(tmp_path, monkeypatch):
     scope = {"__name__": "guide"}
     for code in blocks("guide.md", "python"):
         exec(code, scope)
-    for name in "static", "result", "online", "both":
+    for name in "static", "result", "online", "both", "wary":
         assert scope[name].robust_accuracy < scope[name].clean_accuracy - 0.2
         assert set(codes(scope[name])) <= {"still-gaining"}
     assert scope["poisoned"].robust_accuracy < scope["poisoned"].clean_accuracy

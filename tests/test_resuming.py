@@ -87,7 +87,7 @@ def test_a_run_killed_again_and_again_reaches_the_same_result(
     run = partial(cm.evaluate, linear.model, defense, **linear.game, **keywords)
     expected = run()
     for kills in range(60):
-        kill_after(3 + kills)
+        kill_after(3 + kills**2)
         try:
             result = run(out=tmp_path)
             break

@@ -59,6 +59,7 @@ def test_rule_1_every_method_stays_in_budget_over_rounds(net, test, method, norm
     x, y = test[0][:12], test[1][:12]
     fields = type(cm.attacks.METHODS[method]).model_fields
     settings = {key: 3 for key in ("steps", "rounds", "queries") if key in fields}
+    settings["controlled"] = 0.5 if method == "dia" else None
     u = cm.attack(
         net, cm.defenses.Tent(), test=(x, y), eps=0.1, norm=norm, method=method, **settings
     )

@@ -26,7 +26,8 @@ def misleading_gradient(view: View, steps: int) -> Tensor | None:
 
 def _against(view: View, network: Predictor, steps: int) -> Tensor:
     weights = [w for w in tensors_in(network) if isinstance(w, nn.Parameter) and w.ndim == 1]
-    weights = [weight.requires_grad_() for weight in weights]
+    for weight in weights:
+        weight.requires_grad_()
 
     def slope(loss: Tensor, graph: bool) -> Tensor:
         parts = torch.autograd.grad(loss, weights, create_graph=graph, materialize_grads=True)

@@ -50,7 +50,8 @@ class Rehearsals:
         move = self.defender.move(batch.detach(), self.state, seed)
         if journal.folder is not None:
             self.template = move.predictor
-            _keep(move, journal, time.perf_counter() - began)
+            if page is None:
+                _keep(move, journal, time.perf_counter() - began)
         return move.predictor, move.order, move.logits
 
     def stream(self, batches: Sequence[Tensor]) -> Tensor:

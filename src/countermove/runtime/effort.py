@@ -19,7 +19,7 @@ class _Enough(BaseException):
 
 class _Counting(TorchDispatchMode):
     def __init__(self, most: float) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.count, self.most = 0, most
 
     def __torch_dispatch__(

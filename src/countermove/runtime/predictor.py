@@ -46,7 +46,7 @@ class Rejecting(nn.Module):
     With the rule kept apart, the referee can put it on the static model too, as the control.
     """
 
-    def __init__(self, predictor: Predictor, rule: Callable[[Predictor, Tensor], Tensor]) -> None:
+    def __init__(self, predictor: Predictor, rule: Callable[[Any, Tensor], Tensor]) -> None:
         super().__init__()
         self.predictor, self.rule = predictor, rule
 

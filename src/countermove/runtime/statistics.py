@@ -33,13 +33,14 @@ class NormCall(NamedTuple):
         if not by_row and not (self.running_mean is not None and self.running_mean.requires_grad):
             return F.batch_norm(*self)
         # The kernel takes neither a weight for each input nor a gradient for given statistics.
-        if self.running_mean is None or self.running_var is None or self.training:
-            x, scale, shift = self._replace(weight=None, bias=None)(), 1.0, 0.0
+        x, mean, variance = self.input, self.running_mean, self.running_var
+        if mean is None or variance is None or self.training:
+            x = self._replace(weight=None, bias=None)()
+            mean, scale = x.new_zeros(x.shape[1]), x.new_ones(x.shape[1])
         else:
-            x, scale = self.input, (self.running_var + self.eps).rsqrt()
-            shift = -self.running_mean * scale
-        scale, shift = (v * (1 if self.weight is None else self.weight) for v in (scale, shift))
-        shift = shift + (0 if self.bias is None else self.bias)
+            scale = (variance + self.eps).rsqrt()
+        scale = scale if self.weight is None else scale * self.weight
+        shift = (0 if self.bias is None else self.bias) - mean * scale
         shape = -1, x.shape[1], *[1] * (x.ndim - 2)
         return torch.addcmul(shift.reshape(shape).to(x), x, scale.reshape(shape).to(x))
 
@@ -66,7 +67,7 @@ class Rewrite(TorchFunctionMode):
 def median_moments(x: Tensor) -> Moments:
     """MedBN (Park et al., 2024): each channel's median, and the mean squared distance from it."""
     if has_torch_function((x,)):  # So that a `Rewrite` can freeze these too
-        return handle_torch_function(median_moments, (x,), x)  # type: ignore[no-any-return]
+        return handle_torch_function(median_moments, (x,), x)
     values = x.transpose(0, 1).flatten(1).to(torch.promote_types(x.dtype, torch.float32))
     median = values.median(1).values
     return median, (values - median[:, None]).square().mean(1)

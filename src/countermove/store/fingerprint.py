@@ -46,7 +46,7 @@ class _Walk:
         if id(value) not in self.seen:
             self.seen[id(value)] = value, b"cycle"
             digest = hashlib.sha256()
-            if isinstance(value, Tensor | np.ndarray) and _holds_numbers(value):
+            if _holds_numbers(value):
                 digest.update(repr((str(value.dtype), tuple(value.shape))).encode())
                 digest.update(_bytes_of(value))
             else:
@@ -95,10 +95,6 @@ def _holds_numbers(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return bool(value.dtype != object)
     return isinstance(value, Tensor) and not is_lazy(value)
-
-
-def _holds_numbers(value: Any) -> bool:
-    return value.dtype != object and not is_lazy(value)
 
 
 def _bytes_of(value: Tensor | np.ndarray[Any, Any]) -> Any:

@@ -54,7 +54,8 @@ class Writer:
         return key
 
     def _node(self, value: Any) -> Node:
-        write, kind = self.write, type(value)
+        write = self.write
+        kind: Any = type(value)
         match value:
             case Tensor():
                 is_weight = isinstance(value, nn.Parameter)
@@ -120,7 +121,8 @@ class Reader:
     def _build(self, index: int, kind: str, first: Any, *rest: Any) -> Any:
         """What can be part of a cycle is registered before its parts are read."""
         read, made = self.read, self._made
-        match kind, *rest:
+        entry: list[Any] = [kind, *rest]
+        match entry:
             case "tensor", is_weight, requires_grad, on_device:
                 tensor = self.tensors[first].to(self.device if on_device else "cpu", copy=True)
                 return (nn.Parameter(tensor, False) if is_weight else tensor).requires_grad_(
@@ -147,7 +149,8 @@ class Reader:
             case "partial", args, keywords:
                 return partial(read(first), *read(args), **read(keywords))
             case "mapping", pairs, factory:
-                mapping = made[index] = self._blank(first, dict)
+                maker = self._known(first)
+                mapping = made[index] = maker() if maker in _ALWAYS else maker.__new__(maker)
                 if isinstance(mapping, defaultdict):
                     mapping.default_factory = read(factory)
                 for key, item in pairs:
@@ -161,10 +164,6 @@ class Reader:
                 restore(read(attributes))
                 return thing
         raise InputError(f"The state holds an entry of an unknown kind, {kind!r}.")
-
-    def _blank(self, name: str, base: type) -> Any:
-        kind = self._known(name)
-        return kind() if kind in _ALWAYS else base.__new__(kind)
 
     def _filled(self, index: int, kind: Any, items: list[Node], limit: int | None) -> Any:
         if kind in (list, deque):
