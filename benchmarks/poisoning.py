@@ -1,7 +1,7 @@
 """Poisoning test-batch BatchNorm on a ResNet-20: the default attack beside the published DIA.
 
-The attacker owns 40 of each 200 clean CIFAR-10 images, unbounded. DIA gets the same number of
-gradient steps, first for one round of the default attack and then for all of it.
+The attacker owns 40 of each 200 clean CIFAR-10 images, unbounded. DIA gets as many gradient steps
+as the default attack took.
 """
 
 import argparse
@@ -17,7 +17,7 @@ if __name__ == "__main__":
     parser.add_argument("--batches", type=int, default=5)
     parser.add_argument("--defense", choices=["BatchNorm", "MedBN"], default="BatchNorm")
     parser.add_argument("--sees", choices=["batch", "own"], default="batch")
-    parser.add_argument("--one-round", action="store_true", help="leave out the full attack")
+    parser.add_argument("--rounds", type=int, default=cm.attacks.Auto().rounds)
     options = parser.parse_args()
 
     model = cm.models.load_weights(ResNet20().eval(), options.weights / "cifar10_resnet20.npz")
@@ -38,6 +38,4 @@ if __name__ == "__main__":
 
     print(hardware())
     print("| Attack | Steps a batch | Accuracy left | Points lost | Seconds |\n" + "|---" * 5 + "|")
-    ours = {"`auto`, one round": cm.attacks.Auto(rounds=1), "`auto`": cm.attacks.Auto()}
-    for name, attack in list(ours.items())[: 1 if options.one_round else 2]:
-        row("`dia`", cm.attacks.DIA(steps=row(name, attack)))
+    row("`dia`", cm.attacks.DIA(steps=row("`auto`", cm.attacks.Auto(rounds=options.rounds))))

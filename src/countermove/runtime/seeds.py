@@ -40,7 +40,9 @@ def seeded(seed: Seed) -> Iterator[None]:
         try:
             random.seed(seed.value)
             np.random.seed(seed.value % 2**32)
-            torch.manual_seed(seed.value)
+            # The general call takes milliseconds, to queue seeds for devices that aren't there.
+            seeder = torch if torch.accelerator.is_available() else torch.default_generator
+            seeder.manual_seed(seed.value)
             yield
         finally:
             random.setstate(python_state)
