@@ -213,5 +213,7 @@ def test_the_resnets_heads():
 
 def test_the_dann_digit_network_learns_colour_digits(source, test):
     data, fresh = ((x.expand(-1, 3, -1, -1), y) for x, y in (source, test))
-    trained = train(cm.models.dann_digit_net(3), data, epochs=1, minibatch=64, lr=0.01, test=fresh)
+    trained = train(
+        cm.models.dann_digit_net(3), data, epochs=0.7, minibatch=64, lr=0.01, test=fresh
+    )
     assert trained.summary.test_accuracy == accuracy(trained.model, *fresh) > 0.85

@@ -128,7 +128,7 @@ def test_a_collapse_is_caught_and_the_good_weights_are_kept(source, steps, monke
 def test_the_command_writes_weights_that_evaluate_reads(project):
     model = "--model", "nets.py:net", "--mean", "0.1", "--std", "0.3"
     recipe = "--method", "pgd", "--eps", "25/255", "--attack-steps", 2, "--step-size", "16/255"
-    data = "--data", "digits", "--test", "test.npz", "--epochs", 2, "--minibatch", 64, "--lr", 0.02
+    data = "--data", "digits", "--test", "test.npz", "--epochs", 1, "--minibatch", 64, "--lr", 0.02
     summary = json.loads(command(*model, *recipe, *data, "--out", "run", "--json").stdout)
     assert (summary["format"], summary["settings"]["step_size"]) == (1, 16 / 255)
     weights = "--weights", "run/weights.safetensors"

@@ -76,8 +76,9 @@ def _curves(settings: Training, job: Job) -> Findings:
             figures = {"accuracy": epoch.test_accuracy, "loss": epoch.loss}
             rows.append({"eps": level / 255, "epoch": round(epoch.epoch), **figures})
         epochs, accuracy, loss = select(rows, "epoch", "accuracy", "loss", eps=level / 255)
-        scores.plot(epochs, accuracy, label=f"ε = {level}/255")
-        losses.plot(epochs, loss)
+        style = "--" if level == 255 else "-"  # It may lie exactly on another line
+        scores.plot(epochs, accuracy, style, label=f"ε = {level}/255")
+        losses.plot(epochs, loss, style)
     scores.axhline(0.1, color="black", linestyle=":", label="Chance")
     scores.set(xlabel="Epoch", ylabel="Clean test accuracy", ylim=(0, 1))
     losses.set(xlabel="Epoch", ylabel="Training loss under PGD")
@@ -111,9 +112,9 @@ _SCALES: dict[Scale, Training] = {
     "paper": Training(),
 }
 _COSTS: dict[Scale, str] = {
-    "laptop": "about 12 minutes on one core. Figures 4 and 7 share their models.",
+    "laptop": "about 15 minutes on one core. Figures 4 and 7 share their models.",
     "paper": "ResNet-18 for 200 epochs at each budget, about 8e17 operations in all. That is "
-    "months on one CPU core, so use a GPU. Figures 4 and 7 share their models.",
+    "six weeks on one CPU core, so use a GPU. Figures 4 and 7 share their models.",
 }
 FIGURES = [
     Reproduction(f"linear-figure-{number}", about, run, _SCALES, _COSTS)
