@@ -33,8 +33,7 @@ def cleaned(x):
 
 def purification(model, x, source):
     """It cleans the batch, and hands back finished answers that lead to no gradient."""
-    with torch.no_grad():
-        answers = model(cleaned(x))
+    answers = model(cleaned(x))
     return lambda batch: answers
 
 
@@ -131,6 +130,5 @@ def test_the_default_attack_finds_the_trick(test, defense, by_hand):
     attacks = [naive, informed, "auto"]
     result = cm.evaluate(net, defense, test=test, eps=EPS, attacks=attacks, trials=12)
     scores = {name: score.accuracy for name, score in result.attacks.items()}
-    print(result, scores)
     assert scores["informed"] < scores["naive"] - 0.025
     assert scores["auto"] <= scores["informed"] + 0.02

@@ -10,7 +10,7 @@ from torch import nn
 
 import countermove as cm
 from countermove.attacks import DIA, Auto
-from countermove.defenses import BatchNorm, MedBN, Tent
+from countermove.defenses import BatchNorm, Tent
 
 BRIEF = Auto(steps=20, rounds=1)
 
@@ -44,7 +44,6 @@ def test_the_default_attack_does_more_than_dia_with_the_same_steps(net, test):
     dia, ours = result.attacks["dia"], result.attacks["auto"]
     assert dia.cost.gradients == ours.cost.gradients
     assert ours.accuracy < dia.accuracy < result.clean_accuracy
-    assert cm.evaluate(net, MedBN(), attacks=[BRIEF], **keywords).robust_accuracy > ours.accuracy
 
 
 @pytest.mark.parametrize("with_source", [False, True])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from countermove.referee.result import Result, load_result
     from countermove.referee.stream import Stream
     from countermove.runtime.predictor import Abstention, Rejecting
+    from countermove.training.api import train
 
 __all__ = [
     "Abstention",
@@ -29,12 +30,14 @@ __all__ = [
     "models",
     "papers",
     "predict",
+    "train",
 ]
 
 _HOMES = {
     **dict.fromkeys(["attack", "evaluate", "predict"], "countermove.referee.api"),
     **dict.fromkeys(["Result", "load_result"], "countermove.referee.result"),
     **dict.fromkeys(["Abstention", "Rejecting"], "countermove.runtime.predictor"),
+    "train": "countermove.training.api",
     "Stream": "countermove.referee.stream",
 }
 

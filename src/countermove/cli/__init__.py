@@ -10,9 +10,11 @@ import typer
 from rich.console import Console
 
 from countermove.cli import options as o
+from countermove.cli.data import data_app
 from countermove.cli.options import DATA, GAME, OUTPUT, Text, Texts, option
 from countermove.cli.refusal import refusing
 from countermove.cli.reproduce import reproduce_command
+from countermove.cli.train import train_command
 from countermove.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -230,4 +232,6 @@ def report_command(
         run(given)
 
 
+app.command("train")(train_command)
+app.add_typer(data_app, name="data")
 app.command("reproduce")(reproduce_command)

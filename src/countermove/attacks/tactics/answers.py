@@ -120,6 +120,10 @@ class Targeted(Tactic):
     def why(self) -> str | None:
         return None if self.view.poisoning else "some inputs withstood the untargeted loss"
 
+    @property
+    def most(self) -> int:
+        return 1 if self.campaign.known else super().most  # On one model it tries all at once
+
     def models(self) -> list[Surrogate]:
         campaign = self.campaign
         pool = campaign.pool[-8 if campaign.cost <= CHEAP and campaign.random else -4 :]
@@ -206,7 +210,9 @@ class Search(Tactic):
     name = "square"
 
     def why(self) -> str | None:
-        masked = not self.view.poisoning and self.campaign.pool[-1].masked
+        campaign = self.campaign
+        done = campaign.known and campaign.known.traits.static  # The targeted tactic has searched
+        masked = not self.view.poisoning and not done and campaign.pool[-1].masked
         return "gradients are masked" if masked else None
 
     def propose(self) -> Tensor:

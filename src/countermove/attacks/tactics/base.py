@@ -9,6 +9,7 @@ from torch import Tensor
 from countermove.attacks.campaign import Campaign, Candidate
 from countermove.attacks.static import Effort
 from countermove.attacks.view import GAIN, View
+from countermove.progress import track
 
 
 @dataclass
@@ -61,7 +62,9 @@ class Tactic(ABC):
         if (why := self.why()) is None:
             return 0
         lowest = campaign.lowest if campaign.candidates else campaign.unattacked
-        while self.tries < self.most and not campaign.over:
+        for _ in track(range(self.most - self.tries), f"{self.name} rounds"):
+            if campaign.over:
+                break
             self.tries += 1
             if (batch := self.propose()) is None:
                 break
