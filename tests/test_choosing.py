@@ -8,7 +8,7 @@ import torch
 from conftest import codes, identity, play
 
 import countermove as cm
-from countermove.runtime import clock
+from countermove.runtime import clock, effort
 
 BRIEF = cm.attacks.Auto(steps=10, rounds=4, patience=1, targets=1, queries=0)
 
@@ -82,3 +82,17 @@ def test_a_limit_that_is_not_reached_changes_nothing(linear):
     )
     assert capped.adversarial.equal(free.adversarial)
     assert codes(capped) == codes(free)
+
+
+def test_a_defense_that_is_slow_outside_torch_is_run_sparingly(linear, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(effort, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+
+    def taking(seconds):
+        def defense(model, x, source):
+            now[0] += seconds
+            return KINDS["both"][0](model, x, source)
+
+        return play(linear, defense, attacks=[BRIEF], trials=1).attacks["auto"].cost.defense_runs
+
+    assert taking(9) < 20 < 50 < taking(0)

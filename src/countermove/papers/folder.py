@@ -2,18 +2,17 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from countermove.errors import InputError
 from countermove.papers.reproduction import Findings, Row
 from countermove.store.files import write_whole, writing
+from countermove.store.folders import locked, read_manifest
 from countermove.store.run import check_unclaimed
 
 Values = dict[str, Any]
@@ -30,21 +29,14 @@ class _Manifest(BaseModel):
 @contextmanager
 def claimed(folder: Path, run: Values, settings: Mapping[str, Values]) -> Iterator[None]:
     """Hold the folder for these reproductions, or refuse if they would touch other work."""
-    with ExitStack() as stack:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(folder / ".countermove.lock", timeout=0))
-        except Timeout:
-            raise InputError(f"Another process is running in {folder}.") from None
-        except OSError as error:
-            raise InputError(f"{folder} can't be used as a folder: {error.strerror}.") from None
+    with locked(folder):
         _claim(folder, run, settings)
         yield
 
 
 def _claim(folder: Path, run: Values, settings: Mapping[str, Values]) -> None:
     check_unclaimed(folder)
-    manifest = _read(folder)
+    manifest = read_manifest(folder / _MANIFEST, _Manifest)
     if manifest is None and (folder / WORK).exists():
         raise InputError(f"{folder / WORK} was not made by countermove. Choose a new folder.")
     if manifest is None or not _holds_work(folder, manifest):
@@ -107,16 +99,3 @@ def _refuse_changes(folder: Path, held: Values, wanted: Values, whose: str = "")
                 f"{folder} holds different work: {whose}{name} is {held.get(name)} there, "
                 f"not {wanted.get(name)}. Choose a new folder."
             )
-
-
-def _read(folder: Path) -> _Manifest | None:
-    path = folder / _MANIFEST
-    if not path.exists():
-        return None
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] <= _FORMAT:
-            return _Manifest(**stored)
-    except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is not a countermove run. Choose a new folder.") from None
-    raise InputError(f"{folder} was made by a newer countermove. Upgrade to open it.")

@@ -1,9 +1,10 @@
 """How much a piece of work costs, by count and not by the clock, so that a run repeats."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import torch
@@ -34,13 +35,20 @@ class _Counting(TorchDispatchMode):
         return output
 
 
-def effort_of(work: Callable[[], object], most: float = inf) -> float:
-    """The numbers that `work` writes. It is stopped once they pass `most`, and then costs `inf`."""
+class Spent(NamedTuple):
+    count: float  # The numbers written
+    seconds: float
+
+
+def effort_of(work: Callable[[], object], most: float = inf) -> Spent:
+    """Work that fails, or is stopped because its count has passed `most`, counts as `inf`."""
     counting = _Counting(most)
     with suppress(_Enough, Exception), counting:
+        torch.zeros(0)  # The first counted operation pays for imports
+        counting.count, began = 0, time.perf_counter()
         work()
-        return counting.count
-    return inf
+        return Spent(counting.count, time.perf_counter() - began)
+    return Spent(inf, 0)
 
 
 class _Kept:

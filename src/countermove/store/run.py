@@ -1,21 +1,20 @@
 """A run's folder. It belongs to one run, named by its settings and the content of its parts."""
 
-import json
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from countermove.errors import InputError
 from countermove.store.files import write_whole
+from countermove.store.folders import locked, read_manifest
 from countermove.store.journal import Journal
 
 SUMMARY, TENSORS, PAGE = "result.json", "adversarial.safetensors", "report.html"
-_FORMAT, _MANIFEST, _WORK, _LOCK = 1, "run.json", "unfinished", ".countermove.lock"
+_FORMAT, _MANIFEST, _WORK = 1, "run.json", "unfinished"
 
 Key = dict[str, str]  # For each setting its value, and for each model or data set its fingerprint
 
@@ -45,14 +44,7 @@ class Run:
 @contextmanager
 def open_run(folder: Path, key: Callable[[], Key], seed: int) -> Iterator[Run]:
     """Start this run in `folder`, or take it up where it stopped, with the seed that it had."""
-    with ExitStack() as stack:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(folder / _LOCK, timeout=0))
-        except Timeout:
-            raise InputError(f"Another process is running in {folder}.") from None
-        except OSError as error:
-            raise InputError(f"{folder} can't be used as a folder: {error.strerror}.") from None
+    with locked(folder):
         manifest = _claim(folder, key(), seed)
         run = Run(folder, manifest.seed, Journal(folder / _WORK))
         idle = run.finished
@@ -73,7 +65,7 @@ def check_unclaimed(folder: Path, reason: str = "") -> None:
 
 
 def _claim(folder: Path, key: Key, seed: int) -> _Manifest:
-    manifest = _read(folder)
+    manifest = read_manifest(folder / _MANIFEST, _Manifest)
     if manifest is not None and key in manifest.keys:
         return manifest
     changed = [name for name in key if manifest and manifest.keys[0].get(name) != key[name]]
@@ -81,19 +73,6 @@ def _claim(folder: Path, key: Key, seed: int) -> _Manifest:
     manifest = _Manifest(seed=seed, keys=[key])
     _write(folder, manifest)
     return manifest
-
-
-def _read(folder: Path) -> _Manifest | None:
-    path = folder / _MANIFEST
-    if not path.exists():
-        return None
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] <= _FORMAT:
-            return _Manifest(**stored)
-    except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is not a countermove run. Choose a new folder.") from None
-    raise InputError(f"{folder} was made by a newer countermove. Upgrade to open it.")
 
 
 def _write(folder: Path, manifest: _Manifest) -> None:
