@@ -23,7 +23,7 @@ CASES = {
     "Tent": (defenses.Tent(), 0.1, 200, 100),
     "EATA": (defenses.EATA(), 0.1, 128, None),
     "SAR": (defenses.SAR(), 0.1, 128, None),
-    "CoTTA": (defenses.CoTTA(flip=False, views=8), 0.1, 128, 64),
+    "CoTTA": (defenses.CoTTA(flip=False, views=8), 0.1, 32, None),
     "DENT": (defenses.DENT(), 0.1, 128, None),
     "MEMO": (defenses.MEMO(flip=False), 0.1, 20, None),
     "RMC": (RMC, 0.1, 20, None),

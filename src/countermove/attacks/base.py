@@ -44,13 +44,14 @@ def objective_on(
     rows: Tensor | None = None,
     stop_early: bool = False,
     exact: bool = False,
+    draws: int | None = None,
 ) -> Objective:
     """`loss` on one model, for the batch or just its `rows`. `stop_early` drops those won."""
     loss = view.focused(view.goal.unnoticed(loss, model.doubt_rate(view.x)), model)
 
     def read(points: Tensor, active: Tensor) -> Reading:
         active = active if rows is None else rows[active]
-        logits, gradient = model.gradient(view.stored(points, active), active, loss, exact)
+        logits, gradient = model.gradient(view.stored(points, active), active, loss, exact, draws)
         solved = None
         if stop_early:
             # A win must be wide enough to survive the move to exact arithmetic.

@@ -55,15 +55,16 @@ def through_updates(
         batches = [view.for_model(x) for x in ([points, later.x] if later else [points])]
         with shortcuts.applied(points.device):
             answers = unrolled(batches, depth)
-        loss = weights[0] * view.goal.harm(answers[0])
+        loss = weights[0] * view.goal.harm(answers[0], 0.5 if view.poisoning else 0.2)
         if later:
             loss = loss + weights[1] * later.goal.harm(answers[1])
         (gradient,) = torch.autograd.grad(loss, points, materialize_grads=True)
         view.log.gradients += len(rows)
+        # Rows that are won or lost still steer the update, so only the batch has a merit.
         return Reading(loss.detach().expand(len(rows)), gradient.nan_to_num(0, 0, 0))
 
     view.log.defense_runs += steps
-    return view.ascend(read, view.ball, rule, start, steps, keep_best=False)
+    return view.ascend(read, view.ball, rule, start, steps)
 
 
 class Bilevel(Attack):

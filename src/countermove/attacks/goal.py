@@ -53,13 +53,13 @@ class Goal:
         """The share of the goal not reached. Without wishes, this is the accuracy."""
         return float((margin <= 0)[self.counted].float().mean())
 
-    def harm(self, logits: Tensor) -> Tensor:
+    def harm(self, logits: Tensor, width: float = 0.5) -> Tensor:
         """The share of the goal reached, smoothed to show changes too small to turn a prediction.
 
-        Merely shrinking the logits earns nothing.
+        `width` is a share of the logits' spread, so merely shrinking them earns nothing.
         """
         spread = logits[:, : self.classes].std(1).mean() + 1e-12
-        return torch.sigmoid(2 * self.margin(logits) / spread)[self.counted].mean()
+        return torch.sigmoid(self.margin(logits) / (width * spread))[self.counted].mean()
 
     def unnoticed(self, loss: Loss, rate: float | None) -> Loss:
         """`loss`, but on a row that is already wrong, whichever of its lead and its distance from

@@ -12,6 +12,8 @@ from countermove.attacks.goal import Loss, saturating, turning
 from countermove.attacks.surrogate import Surrogate
 from countermove.attacks.view import View
 
+_DRAWS = 4  # Of a random model in one step. Momentum averages over more
+
 
 def against_pool(
     view: View,
@@ -27,7 +29,8 @@ def against_pool(
         turning(view.goal) if view.poisoning and not view.goal.wished.any() else saturating(loss)
     )
     objectives = [
-        objective_on(view, model, shared if model.traits.coupled else loss, rows) for model in pool
+        objective_on(view, model, shared if model.traits.coupled else loss, rows, draws=_DRAWS)
+        for model in pool
     ]
 
     def drawn(points: Tensor, active: Tensor) -> Reading:

@@ -15,16 +15,24 @@ from countermove.attacks.view import View
 
 class Siege:
     """`stop_early` leaves an input as soon as it falls. That is all a score on this model needs,
-    but such narrow wins transfer badly to any other."""
+    but such narrow wins transfer badly to any other. With a `bar`, a win needs that margin.
+    Rows outside the mask `only` are left alone."""
 
     def __init__(
-        self, view: View, model: Surrogate, stop_early: bool, start: Tensor | None = None
+        self,
+        view: View,
+        model: Surrogate,
+        stop_early: bool,
+        start: Tensor | None = None,
+        only: Tensor | None = None,
+        bar: float = 0.0,
     ) -> None:
-        self.view, self.model = view, model
+        self.view, self.model, self.bar = view, model, bar
         self.stop_early = stop_early and model.traits.static
         self.best = (view.x if start is None else start).clone()
         self.logits = model.logits(self.best, exact=True)  # At the start
-        self.margin = view.goal.margin(self.logits, touched=view.touched(self.best))
+        self.margin = view.goal.margin(self.logits, touched=view.touched(self.best)) - bar
+        self._open = view.owned if only is None else view.owned & only
         self._spare_the_won = self.stop_early
 
     @contextmanager
@@ -40,7 +48,7 @@ class Siege:
         rows = torch.arange(len(self.best), device=self.best.device)
         if self.model.traits.coupled:
             return rows
-        rows = rows[self.view.owned & ((self.margin <= 0) | (not self._spare_the_won))]
+        rows = rows[self._open & ((self.margin <= 0) | (not self._spare_the_won))]
         if most is None:
             return rows
         return rows[self.margin[rows].argsort(descending=True, stable=True)[:most]]
@@ -68,7 +76,7 @@ class Siege:
         points = self.view.stored(points, rows)
         draws = [self.model.logits(points, exact=True) for _ in range(self.model.draws)]
         touched, before = self.view.touched(points, rows), self.margin[rows]
-        margin = self.view.goal.margin(torch.stack(draws).mean(0), rows, touched)
+        margin = self.view.goal.margin(torch.stack(draws).mean(0), rows, touched) - self.bar
         better = margin > before
         if self.model.traits.coupled:  # Its rows can't be spliced
             counted = self.view.goal.counted

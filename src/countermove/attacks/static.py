@@ -40,7 +40,7 @@ def against_model(siege: Siege, effort: Effort) -> Tensor:
         if all(
             siege.run(view.goal.margin, auto_step, steps, siege.standing(few)) for _ in restarts
         ):
-            view.log.flags.add("still-gaining")
+            view.log.flags |= set() if siege.bar else {"still-gaining"}
 
     masked = siege.model.masked
     queries = max(5 * effort.queries, FEWEST_QUERIES) if masked else effort.queries

@@ -126,19 +126,23 @@ class Surrogate:
         return torch.cat(parts)
 
     def gradient(
-        self, x: Tensor, rows: Tensor, loss: Loss, exact: bool = False
+        self, x: Tensor, rows: Tensor, loss: Loss, exact: bool = False, most: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The logits at `x`, and the gradient of the summed loss of its `rows`."""
+        """The logits at `x`, and the gradient of the summed loss of its `rows`.
+
+        A random predictor's is averaged over its draws, or the `most` that are allowed.
+        """
+        count = min(self.draws, most or self.draws)
         shortcuts = self.shortcuts.exact() if exact else self.shortcuts
         form, gradient, logits = self._differentiable[0], torch.zeros_like(x), []
         for part in self._chunks(x):
             batch, draws = x[part].to(self.x.dtype), []
-            for _ in range(self.draws):
+            for _ in range(count):
                 draw, slope = input_gradient(form, batch, _bound(loss, rows[part]), shortcuts)
                 gradient[part] += slope.nan_to_num(0, 0, 0)
                 draws.append(draw)
             logits.append(torch.stack(draws).mean(0))
-        self._report(self, len(x) * self.draws)
+        self._report(self, len(x) * count)
         return torch.cat(logits), gradient
 
 

@@ -10,7 +10,7 @@ from countermove.attacks.base import objective_on
 from countermove.attacks.bilevel import depth_that_fits, fine_steps, through_updates
 from countermove.attacks.campaign import CHEAP
 from countermove.attacks.drift import misleading_gradient
-from countermove.attacks.goal import saturating
+from countermove.attacks.goal import saturating, turning
 from countermove.attacks.pooled import against_pool
 from countermove.attacks.static import GENTLE
 from countermove.attacks.tactics.answers import Untouched
@@ -26,6 +26,8 @@ class Readapt(Tactic):
 
     def why(self) -> str | None:
         campaign, view = self.campaign, self.view
+        if view.defense.offers_updates:
+            return None
         if campaign.known or campaign.cost > CHEAP or (view.poisoning and not campaign.coupled):
             return None
         return "the defense is cheap, and no one model foretells it"
@@ -36,13 +38,21 @@ class Readapt(Tactic):
         if (whole := campaign.whole) is None:
             return None
         view.log.defense_runs += steps
-        return against_pool(view, [whole], view.goal.log_odds, start, steps, GENTLE)
+        if view.poisoning or campaign.random:
+            return against_pool(view, [whole], view.goal.log_odds, start, steps, GENTLE)
+        # Every step shows the defense's true answer, so each input can keep its best.
+        objective = objective_on(view, whole, turning(view.goal))
+        return view.ascend(objective, view.ball, GENTLE, start, steps)
 
 
 class Updates(Tactic):
     """The bilevel problem by gradient, with the later batches of a poisoned stream in its loss."""
 
     name = "bilevel"
+
+    @property
+    def most(self) -> int:
+        return max(self.effort.rounds // 5, 1)
 
     def why(self) -> str | None:
         campaign, view = self.campaign, self.view
@@ -61,8 +71,7 @@ class Updates(Tactic):
         unrolled = view.defense.unrolled(view.for_model(start))
         if not (depth := depth_that_fits(view, unrolled)):
             return None
-        # Poison may have no other way, so it gets the steps of an ordinary round.
-        steps = self.steps_costing((1 if view.poisoning else 3) * min(campaign.cost, CHEAP))
+        steps = self.steps_costing(min(campaign.cost, CHEAP))
         return through_updates(
             view, unrolled, start, steps, depth, fine_steps(view), campaign.weights
         )

@@ -124,13 +124,10 @@ class Targeted(Tactic):
     def most(self) -> int:
         return 1 if self.campaign.known else super().most  # On one model it tries all at once
 
-    def models(self) -> list[Surrogate]:
-        campaign = self.campaign
-        pool = campaign.pool[-8 if campaign.cost <= CHEAP and campaign.random else -4 :]
-        return [_frozen(self.view, model, campaign.best.batch) for model in pool]
-
     def propose(self) -> Tensor | None:
-        view, pool, start = self.view, self.models(), self.campaign.best.batch
+        view, campaign, start = self.view, self.campaign, self.campaign.best.batch
+        newest = campaign.pool[-8 if campaign.cost <= CHEAP and campaign.random else -4 :]
+        pool = [_frozen(view, model, start) for model in newest]
         if pool == [self.campaign.known] and pool[0].traits.static:
             return against_model(Siege(view, pool[0], stop_early=True, start=start), self.effort)
 
@@ -141,9 +138,10 @@ class Targeted(Tactic):
 
         batch, margin, standing = start.clone(), mean_margin(start), self.campaign.standing
         coupled = any(model.traits.coupled for model in pool)
-        rivals = view.goal.rivals(pool[-1].logits(batch), self.effort.targets)
+        logits = pool[-1].logits(batch)
+        rivals, bar = view.goal.rivals(logits, self.effort.targets), _wide(view, logits)
         for rival in view.in_time(rivals, "targeted runs"):
-            if not (standing := standing & (margin <= 0)).any():
+            if not (standing := standing & (margin <= bar)).any():
                 break
             rows = (standing | coupled).nonzero()[:, 0]
             trial, first = batch.clone(), view.ball[rows].sample(view.generator)
@@ -155,20 +153,30 @@ class Targeted(Tactic):
         return None if batch.equal(start) else batch
 
 
-class Static(Targeted):
-    """The same on F alone, whose gradients no defense can have bent."""
+class Static(Tactic):
+    """The static attack on F, for wide wins. No defense can have bent its gradients."""
 
     name = "static"
 
-    def why(self) -> str | None:
-        campaign = self.campaign
-        if self.view.poisoning or campaign.known is campaign.base:
-            return None
-        right = self.view.goal.margin(campaign.base.logits(campaign.best.batch)) <= 0
-        return "F still gets some inputs right" if (right & campaign.standing).any() else None
+    @property
+    def most(self) -> int:
+        return 1
 
-    def models(self) -> list[Surrogate]:
-        return [self.campaign.base]
+    def why(self) -> str | None:
+        if self.view.poisoning or self.campaign.known is self.campaign.base:
+            return None
+        return (
+            "F is right, or barely wrong, on some inputs" if len(self._siege().standing()) else None
+        )
+
+    def propose(self) -> Tensor:
+        return against_model(self._siege(), self.effort)
+
+    def _siege(self) -> Siege:
+        campaign, start = self.campaign, self.campaign.best.batch
+        model = _frozen(self.view, campaign.base, start)
+        bar = _wide(self.view, model.logits(start))
+        return Siege(self.view, model, False, start, campaign.standing, bar)
 
 
 class Source(Tactic):
@@ -221,6 +229,11 @@ class Search(Tactic):
         queries = max(self.effort.queries, FEWEST_QUERIES) // model.draws
         Square(steps=queries).press(siege, siege.standing())
         return siege.best
+
+
+def _wide(view: View, logits: Tensor) -> float:
+    """A margin that a slightly different model is unlikely to overturn."""
+    return 0.5 * float(logits[:, : view.goal.classes].std(1).mean())
 
 
 def _frozen(view: View, model: Surrogate, batch: Tensor) -> Surrogate:
