@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from conftest import codes
+from conftest import accuracy, codes
 from torch import nn
 
 import countermove as cm
@@ -93,3 +93,33 @@ def test_a_wrapped_model_is_refused_in_either_place(net, test):
         cm.evaluate(Online(copy.deepcopy(net)), test=test, eps=0.1)
     with pytest.raises(cm.InputError, match="already wrapped"):
         SelfAdapting(Online(copy.deepcopy(net)))
+
+
+class Restless(nn.Module):
+    """Its steps are too large for the network that is left to explain its answers."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model.train().requires_grad_()
+        self.optimizer = torch.optim.SGD(model.parameters(), 0.3)
+
+    def forward(self, x):
+        self.optimizer.zero_grad()
+        (logits := self.model(x)).logsumexp(1).mean().backward()
+        self.optimizer.step()
+        return logits
+
+
+@pytest.mark.parametrize("game", ["maximin", "minimax"])
+def test_a_wrapper_that_uses_up_its_own_graph_still_gives_gradients(net, test, game):
+    attack = cm.attacks.Auto(steps=8, rounds=2, targets=1, queries=0)
+    x = cm.attack(
+        net,
+        SelfAdapting(Restless),
+        test=test,
+        fresh=test if game == "minimax" else None,
+        game=game,
+        eps=0.3,
+        method=attack if game == "maximin" else "pgd",
+    )
+    assert accuracy(copy.deepcopy(net).train(), x, test[1]) < 0.1

@@ -47,7 +47,8 @@ def against_model(siege: Siege, effort: Effort) -> Tensor:
     if queries and len(rows := siege.standing(len(siege.best))):
         why = "gradients are masked" if masked else "gradients can mislead without vanishing"
         with siege.stage("square", why):
-            for tranche in view.in_time(rows.split(len(rows) if masked else few), "searches"):
+            size = len(rows) if masked or siege.model.traits.coupled else few
+            for tranche in view.in_time(rows.split(size), "searches"):
                 if not Square(steps=queries).press(siege, tranche):
                     break
     return siege.best

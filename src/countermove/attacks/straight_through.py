@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
 from countermove.runtime.predictor import Predictor, logits_of
@@ -63,6 +64,8 @@ class _Bridge(TorchFunctionMode):
             self.lost = given
             self.endings.append((given, given.detach().numpy()))
             return self.endings[-1][1]
+        if func is Tensor.backward:  # The predictor trains, and must leave the graph for us
+            kwargs = kwargs | {"retain_graph": True}
         output = func(*args, **kwargs)
         if func in _DEAD_ENDS:
             return _with_gradient_of(given, output)
@@ -105,7 +108,9 @@ def straight_through(predictor: Predictor, skip: bool = False) -> Predictor:
 
     def bridged(x: Tensor) -> Any:
         plain = (x.detach() if skip else x).clone()
-        with _Bridge(x) as bridge:
+        # The predictor may update a weight in place that the gradient still needs.
+        copies = saved_tensors_hooks(lambda saved: saved.detach().clone(), lambda kept: kept)
+        with copies, _Bridge(x) as bridge:
             output = predictor(plain)
         for before, after in reversed(bridge.endings):
             output = before if after is output else output

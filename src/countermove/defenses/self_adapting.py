@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from countermove.errors import InputError
@@ -48,10 +49,13 @@ class SelfAdapting:
             adapted = private_copy(called[-1], "the adapted model").requires_grad_(False)
             if _explains(adapted, x, logits):
                 return _Answered(adapted, x, logits), wrapper
+
         # No one network stands behind the answers, so the attacker must face the whole wrapper.
-        return _Answered(
-            lambda batch: private_copy(before, "the wrapper")(batch), x, logits
-        ), wrapper
+        @torch.enable_grad()
+        def whole(batch: Tensor) -> Any:
+            return private_copy(before, "the wrapper")(batch)
+
+        return _Answered(whole, x, logits), wrapper
 
     def _wrap(self, model: nn.Module) -> Predictor:
         # A wrapper may adapt a hidden deep copy, and a hook is copied along with the model.
