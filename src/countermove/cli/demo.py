@@ -17,7 +17,7 @@ from countermove.runtime.seeds import Seed, seeded
 
 TEST_DIGITS = 500
 STEPS = 500
-ATTACKS = (Transfer(), FPAM(rounds=3), JFPAM(rounds=30), Auto(steps=50, rounds=10))
+ATTACKS = (Transfer(), FPAM(rounds=3), JFPAM(rounds=30), Auto(steps=50, rounds=9, patience=2))
 TRIALS = 3
 
 _LABELS = {
