@@ -76,9 +76,9 @@ def test_depth_follows_the_memory(net, test, monkeypatch):
 
 
 def test_effort_is_counted_and_cut_off(net, test):
-    once = effort_of(lambda: net(test[0])).count
-    assert effort_of(lambda: [net(test[0]) for _ in range(3)]).count == 3 * once
-    assert effort_of(lambda: [net(test[0]) for _ in range(10**9)], 5 * once).count == torch.inf
+    once = effort_of(lambda: net(test[0])).numbers
+    assert effort_of(lambda: [net(test[0]) for _ in range(3)]).numbers == 3 * once
+    assert effort_of(lambda: [net(test[0]) for _ in range(10**9)], 5 * once).numbers == torch.inf
 
 
 def test_only_the_update_lets_poison_through(net, test):

@@ -56,13 +56,13 @@ class Campaign:
         view, x = self.view, self.view.for_model(self.view.x)
         few = x if self.base.traits.coupled else x[:64]
         step = effort_of(lambda: input_gradient(view.model, few, probe_loss, Shortcuts()))
-        if step.count == inf:
+        if step.numbers == inf:
             return inf
-        whole_step = step.count * len(x) / len(few)
+        whole_step = step.numbers * len(x) / len(few)
         run = effort_of(lambda: view.defense.answer(x), CHEAP * whole_step)
         # Work outside torch goes uncounted. Only a gross mismatch lets the clock decide.
-        unseen = run.seconds > max(0.5, 20 * step.seconds * run.count / step.count)
-        return inf if unseen else max(run.count / whole_step, 1)
+        unseen = run.seconds > max(0.5, 20 * step.seconds * run.numbers / step.numbers)
+        return inf if unseen else max(run.numbers / whole_step, 1)
 
     @cached_property
     def coupled(self) -> bool:

@@ -36,7 +36,7 @@ class _Counting(TorchDispatchMode):
 
 
 class Spent(NamedTuple):
-    count: float  # The numbers written
+    numbers: float  # That were written
     seconds: float
 
 
