@@ -59,7 +59,7 @@ def hidden(model):
 def test_a_wrapper_is_judged_like_the_built_in_method(net, test, make, peer, game):
     keywords = {"test": test, "eps": 0.08, "attacks": "quick", "batch_size": 48, "trials": 1}
     ours = cm.evaluate(net, SelfAdapting(make), **keywords)
-    theirs = cm.evaluate(net, peer, game=game, **keywords)
+    theirs = cm.evaluate(net, peer.__call__, game=game, **keywords)  # It too hides its updates
     assert ours.predictions[0].equal(
         cm.predict(net, peer, ours.adversarial, batch_size=48, game=game)
     )

@@ -16,8 +16,8 @@ from countermove.runtime.device import choose_device
 from countermove.runtime.seeds import Seed, seeded
 
 TEST_DIGITS = 500
-STEPS = 500
-ATTACKS = (Transfer(), FPAM(rounds=3), JFPAM(rounds=30), Auto(steps=50, rounds=9, patience=2))
+STEPS = 400
+ATTACKS = (Transfer(), FPAM(rounds=2), JFPAM(rounds=30), Auto(steps=50, rounds=6, patience=2))
 TRIALS = 3
 
 _LABELS = {
