@@ -13,6 +13,7 @@ from countermove.defenses.sar import SAR
 from countermove.defenses.self_adapting import SelfAdapting
 from countermove.defenses.tent import Tent
 from countermove.defenses.tldr import TLDR
+from countermove.defenses.ttt import TTT, OnlineTTT
 
 __all__ = [
     "DANN",
@@ -22,9 +23,11 @@ __all__ = [
     "RMC",
     "SAR",
     "TLDR",
+    "TTT",
     "BatchNorm",
     "CoTTA",
     "MedBN",
+    "OnlineTTT",
     "Retrain",
     "SelfAdapting",
     "Tent",

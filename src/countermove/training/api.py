@@ -28,6 +28,7 @@ from countermove.threat import Bounds, Norm, Threat
 from countermove.training.course import Course, Plan, accuracy
 from countermove.training.loop import OptimizerName, Recipe, ScheduleName
 from countermove.training.methods import Method, Standard, method_named
+from countermove.training.rotation import check_rotation_head, check_square
 from countermove.training.trained import WEIGHTS, Summary, Trained
 
 
@@ -191,11 +192,7 @@ def _rotates(model: nn.Module, x: Tensor, wanted: bool | None) -> bool:
     """Whether to train a rotation head as well. By default, if there is one."""
     if wanted is None:
         wanted = any(hasattr(layer, "rotation_logits") for layer in model.modules())
-    if wanted and not hasattr(model, "rotation_logits"):
-        raise InputError(
-            "To train a rotation head, the outermost module needs a method rotation_logits(x), "
-            "as cm.models.TwoHeadedResNet has. Or turn rotation off."
-        )
-    if wanted and (x.ndim != 4 or x.shape[2] != x.shape[3]):
-        raise InputError(f"Rotation needs square images, and these are {tuple(x.shape[1:])}.")
+    if wanted:
+        check_rotation_head(model)
+        check_square(x)
     return wanted

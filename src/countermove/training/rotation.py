@@ -2,8 +2,9 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
+from countermove.errors import InputError
 from countermove.runtime.predictor import Labelled, Predictor, logits_of
 
 
@@ -17,3 +18,16 @@ def rotated(x: Tensor) -> Labelled:
 def rotation_loss(rotation_logits: Predictor, x: Tensor) -> Tensor:
     images, turns = rotated(x)
     return F.cross_entropy(logits_of(rotation_logits, images), turns)
+
+
+def check_rotation_head(model: nn.Module) -> None:
+    if not hasattr(model, "rotation_logits"):
+        raise InputError(
+            "To train a rotation head, the outermost module needs a method rotation_logits(x), "
+            "as cm.models.TwoHeadedResNet has."
+        )
+
+
+def check_square(x: Tensor) -> None:
+    if x.ndim != 4 or x.shape[2] != x.shape[3]:
+        raise InputError(f"Rotation needs square images, and these are {tuple(x.shape[1:])}.")
