@@ -13,6 +13,7 @@ from countermove.runtime.seeds import Seed
 from countermove.settings import Settings
 from countermove.store.fingerprint import fingerprint
 from countermove.store.journal import Journal
+from countermove.workers import Task
 
 Scale = Literal["smoke", "laptop", "paper"]
 Row = dict[str, str | int | float]
@@ -52,6 +53,7 @@ class Reproduction(Generic[S]):
     run: Callable[[S, Job], Findings]  # It isn't told the scale: scales differ in settings only
     scales: Mapping[Scale, S]
     costs: Mapping[Scale, str] = field(default_factory=dict)  # Said before any work starts
+    tasks: Callable[[S, Job], list[Task]] | None = None  # Done first, each in job.work / its name
 
 
 def unscaled(smoke: S, published: S) -> dict[Scale, S]:

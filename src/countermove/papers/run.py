@@ -14,6 +14,7 @@ from countermove.papers.reproduction import Job, Reproduction, Row, Scale
 from countermove.progress import say, showing
 from countermove.runtime.device import Device, choose_device, plain_autograd
 from countermove.runtime.seeds import Seed, seeded
+from countermove.workers.task import gathered, is_finished, perform
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ def reproduce(
                 say(f"{one.name} at {scale} scale: {one.costs[scale]}")
         for one in left:
             say(f"Running {one.name}.")
+            tasks = one.tasks(one.scales[scale], job) if one.tasks else []
+            for name, task in gathered(tasks).items():
+                if not is_finished(job.work / name):
+                    needs = (job.work / need.name for need in task.needs)
+                    perform(task.work, job.work / name, job.device, *needs)
             with seeded(job.seed.child(one.name)):
                 store.write(folder, one.name, one.run(one.scales[scale], job))
         return {
