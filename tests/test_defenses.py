@@ -133,7 +133,7 @@ def test_dann_resists_transfer_and_falls_to_the_default_attack(net, source):
 
 def test_feature_layers(net, test):
     x, model = test[0][:4], copy.deepcopy(net)
-    torch.testing.assert_close(Features(model, "2", x)(x), net[:3](x).flatten(1))
+    torch.testing.assert_close(Features(model, "2", x)(x), net[:3](x))
     features, logits = Features(model, None, x).with_logits(x)
     torch.testing.assert_close((features, logits), (net[:7](x), net(x)))
     with pytest.raises(cm.InputError, match="no layer 'body'"):

@@ -1,6 +1,7 @@
 """Training methods and networks, against closed forms and published sizes."""
 
 import copy
+import itertools
 import random
 
 import numpy as np
@@ -104,7 +105,7 @@ def test_sgd_follows_its_schedule(schedule, shares):
     model = nn.Linear(1, 2).double()
     recipe = Recipe(steps=8, lr=0.5, optimizer="sgd", weight_decay=0.1, schedule=schedule)
     expected, velocity = model.bias[0].item(), 0
-    Trainer(recipe, model, torch.randn(4, 1).double()).run(model.bias.sum, "")
+    Trainer(recipe, model, torch.randn(4, 1).double()).run(model.bias.sum, itertools.repeat(()), "")
     for share in shares:
         velocity = 0.9 * velocity + 1 + 0.1 * expected
         expected -= 0.5 * share * velocity

@@ -43,8 +43,8 @@ def steps(monkeypatch):
 
     taken, step = Steps(), Trainer.step
 
-    def counted(trainer, loss):
-        value = step(trainer, loss)
+    def counted(trainer, *arguments):
+        value = step(trainer, *arguments)
         taken.append(trainer.taken)
         if len(taken) in taken.fatal:
             raise KeyboardInterrupt

@@ -31,8 +31,11 @@ class Ball(ABC):
         return replace(self, center=self.center[rows], radius=self.radius[rows])
 
     @abstractmethod
-    def sample(self, generator: torch.Generator) -> Tensor:
-        """A random point for each row."""
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        """A random point for each row. With `None`, the device's global generator draws it."""
+
+    def _blank(self, generator: torch.Generator | None) -> Tensor:
+        return torch.empty(self.center.shape, device=(generator or self.center).device)
 
     @abstractmethod
     def direction(self, gradient: Tensor) -> Tensor:
@@ -55,8 +58,8 @@ class LinfBall(Ball):
             (self.center + self.radius).clamp_(max=self.high),
         )
 
-    def sample(self, generator: torch.Generator) -> Tensor:
-        noise = torch.empty(self.center.shape).uniform_(-1, 1, generator=generator)
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        noise = self._blank(generator).uniform_(-1, 1, generator=generator)
         return self.project(self.center + self.radius * noise.to(self.center))
 
     def direction(self, gradient: Tensor) -> Tensor:
@@ -74,8 +77,8 @@ class L2Ball(Ball):
     def _room(self) -> tuple[Tensor, Tensor]:
         return self.low - self.center, self.high - self.center
 
-    def sample(self, generator: torch.Generator) -> Tensor:
-        noise = torch.randn(self.center.shape, generator=generator).to(self.center)
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        noise = self._blank(generator).normal_(generator=generator).to(self.center)
         return self.project(self.center + self.radius * self.direction(noise))
 
     def direction(self, gradient: Tensor) -> Tensor:

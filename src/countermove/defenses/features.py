@@ -45,7 +45,7 @@ class Features:
             features = output if self.named else inputs[0]
             if not isinstance(features, Tensor):
                 raise InputError("The layer named as the features must give one tensor.")
-            seen.append(features.flatten(1).clone())  # An in-place ReLU may follow
+            seen.append(features.clone())  # An in-place ReLU may follow
             if stop:
                 raise _Reached
 

@@ -19,7 +19,7 @@ from countermove.runtime.predictor import Labelled, logits_of
 from countermove.runtime.seeds import Seed, seeded
 from countermove.store.fingerprint import fingerprint
 from countermove.training.adversary import adversarial_examples, evaluating
-from countermove.training.loop import Recipe, Trainer, minibatches
+from countermove.training.loop import Recipe, StepLoss, Trainer, minibatches
 
 _CHUNK = 256
 # The last pool built. It is public and depends on nothing but its key, so no call can tell.
@@ -57,30 +57,34 @@ class RMC(OwnThreat):
         if state is not None:
             model.load_state_dict(state.weights)
             trainer.resume(state.moments, 0)
+
+        def loss(inputs: Tensor, labels: Tensor) -> Tensor:
+            return F.cross_entropy(logits_of(model, inputs), labels)
+
         for image in x.split(1):
             with torch.no_grad():
-                distances = torch.cdist(describe(image).float(), places)[0]
+                distances = torch.cdist(describe(image).flatten(1).float(), places)[0]
             near = distances.topk(min(self.neighbours, len(xs)), largest=False).indices
             top = len(near) // 5  # A quarter of the nearest fifth is held out
             near = torch.cat([near[torch.randperm(top)], near[top:]])
-            self._fit(model, trainer, (xs[near], ys[near]), top // 4)
+            self._fit(model, trainer, loss, (xs[near], ys[near]), top // 4)
             predictors.append(private_copy(model, "the model").eval().requires_grad_(False))
             clean = torch.randint(len(source[0]), (self.neighbours,))
-            self._fit(model, trainer, (xs[clean], ys[clean]), self.neighbours // 8)
+            self._fit(model, trainer, loss, (xs[clean], ys[clean]), self.neighbours // 8)
         return OneEach.of(predictors), RMCState(model.state_dict(), trainer.moments())
 
-    def _fit(self, model: nn.Module, trainer: Trainer, data: Labelled, held_out: int) -> None:
+    def _fit(
+        self, model: nn.Module, trainer: Trainer, loss: StepLoss, data: Labelled, held_out: int
+    ) -> None:
         """Train until the loss is tiny, and that of the first `held_out` rows has stalled."""
         (check_x, x), (check_y, y) = (values.tensor_split([max(held_out, 1)]) for values in data)
         batches, least, stalled = minibatches(len(x), self.minibatch, x.device), inf, 0
 
-        def step(rows: Tensor) -> Tensor:
-            return trainer.step(lambda: F.cross_entropy(logits_of(model, x[rows]), y[rows]))
-
         for _ in range(self.epochs):
-            losses = list(map(step, islice(batches, ceil(len(x) / self.minibatch))))
+            epoch = islice(batches, ceil(len(x) / self.minibatch))
+            losses = [trainer.step(loss, x[rows], y[rows]) for rows in epoch]
             with torch.no_grad(), evaluating(model):
-                check = float(F.cross_entropy(logits_of(model, check_x), check_y))
+                check = float(loss(check_x, check_y))
             least, stalled = min(least, check), 0 if check < least else stalled + 1
             if stalled >= self.patience and torch.stack(losses).mean() < 0.01:
                 break
@@ -98,7 +102,7 @@ class RMC(OwnThreat):
                 for xs, ys in track(chunks * self.copies, "RMC's pool"):
                     parts.append(adversarial_examples(model, xs, ys, threat, self.attack_steps))
             with torch.no_grad():
-                places = torch.cat([describe(part).float() for part in parts])
+                places = torch.cat([describe(part).flatten(1).float() for part in parts])
             _pools.clear()
             pool = _pools[key] = torch.cat(parts), y.repeat(self.copies + 1), places
         return pool

@@ -1,8 +1,6 @@
 """TLDR (Palumbo et al., 2024): adversarial training from scratch that also makes the test inputs'
 own predictions robust, then rejects each input whose prediction is not."""
 
-from itertools import count
-
 import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -23,23 +21,25 @@ class TLDR(Recipe, OwnThreat):
     def __call__(self, model: nn.Module, x: Tensor, source: Labelled | None) -> Rejecting:
         (xs, ys), threat = needed_source(source, self), self.threat_on(x)
         known, unknown = (minibatches(len(data), self.minibatch, x.device) for data in (xs, x))
-        taken = count()
 
         def robust_loss(inputs: Tensor, labels: Tensor) -> Tensor:
             attacked = adversarial_examples(model, inputs, labels, threat, self.attack_steps)
             return F.cross_entropy(logits_of(model, attacked), labels)
 
-        def loss() -> Tensor:
-            rows = next(known)
+        def loss(rows: Tensor, u: Tensor) -> Tensor:
             clean = F.cross_entropy(logits_of(model, xs[rows]), ys[rows])
             total = (1 - self.test_weight) * (clean + robust_loss(xs[rows], ys[rows]))
-            if next(taken) < self.steps / 2:  # Until then its predictions mean little
+            if not len(u):
                 return total
-            u = x[next(unknown)]
             with evaluating(model):
                 predicted = logits_of(model, u).argmax(1)
             return total + self.test_weight * robust_loss(u, predicted)
 
-        Trainer(self, reinitialise(model), xs).run(loss, "TLDR")
+        # Until halfway its predictions mean little, so it gets no test inputs.
+        feeds = (
+            (rows, x[:0] if step < self.steps / 2 else x[next(unknown)])
+            for step, rows in enumerate(known)
+        )
+        Trainer(self, reinitialise(model), xs).run(loss, feeds, "TLDR")
         rule = Unstable(eps=self.radius * self.eps, norm=self.norm, bounds=self.bounds)
         return Rejecting(model, rule)

@@ -24,7 +24,7 @@ def adversarial_examples(
 
     Called inside the loss of a `Trainer`, it runs on that trainer's fast path.
     """
-    start = threat.around(x.detach()).sample(torch.default_generator)
+    start = threat.around(x.detach()).sample(None)
     return maximise(
         model, lambda z: F.cross_entropy(z, y, reduction="sum"), x, start, threat, steps, step_size
     )

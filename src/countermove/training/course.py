@@ -5,7 +5,6 @@ Each step has a seed of its own, so a run can be taken up after any step.
 
 import time
 from dataclasses import dataclass
-from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -73,7 +72,7 @@ class Course:
             size = self.plan.recipe.minibatch
             rows = order[place * size : (place + 1) * size]
             with seeded(self.seed.child("step", step)):
-                self.losses += self.trainer.step(partial(self._loss, rows))
+                self.losses += self.trainer.step(self._loss, rows)
                 if (step + 1) % CHECK_EVERY == 0 or step + 1 == steps:
                     self._check()
                 if place + 1 == self.per_epoch or step + 1 == steps:

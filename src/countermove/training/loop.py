@@ -12,13 +12,17 @@ from torch.optim import SGD, Adam, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from countermove.progress import track
-from countermove.runtime.fast import PROBE_ROWS, Shortcuts, choose_shortcuts
+from countermove.runtime.fast import PROBE_ROWS, choose_shortcuts
 from countermove.runtime.predictor import Labelled, logits_of
+from countermove.runtime.replay import MOST_BYTES, Replayed, Work
 from countermove.runtime.traits import footprint_of
 from countermove.settings import Settings
 
 OptimizerName = Literal["adam", "sgd"]
 ScheduleName = Literal["one-cycle", "triangle", "drops", "constant"]
+# A function of its tensors and the weights alone, since on a GPU it is replayed and not called.
+# If it gives several terms, their sum is minimised.
+StepLoss = Callable[..., Tensor]
 
 
 class Recipe(Settings):
@@ -38,27 +42,56 @@ class Trainer:
 
     def __init__(self, recipe: Recipe, model: nn.Module, sample: Tensor, *extra: nn.Module) -> None:
         self.recipe, self.device = recipe, sample.device
-        self.shortcuts = _shortcuts_for(model, sample[:PROBE_ROWS], recipe.bf16)
+        noisy = _noisy(sample[:PROBE_ROWS])
+        footprint = footprint_of(model.eval(), noisy)
+        self.shortcuts = choose_shortcuts(model, noisy, footprint, recipe.bf16)
         self.layers = nn.ModuleList([model, *extra]).train().requires_grad_()
         self.optimizer = _optimizer(recipe, self.layers)
         self.taken = 0
         self.schedule = _schedule(recipe, self.optimizer, self.taken)
+        self._small = footprint.total * recipe.minibatch <= MOST_BYTES
+        self._last: tuple[StepLoss, list[nn.Parameter], Work] | None = None
 
-    def step(self, loss: Callable[[], Tensor]) -> Tensor:
-        with self.shortcuts.applied(self.device):
-            value = loss()
-        self.optimizer.zero_grad()
-        value.backward()
+    def step(self, loss: StepLoss, *inputs: Tensor) -> Tensor:
+        """One step on `loss(*inputs)`, whose value is returned."""
+        if self._last is None or self._last[0] != loss:
+            self._last = loss, *self._slopes_of(loss)
+        _, weights, slopes = self._last
+        value, *gradients = slopes(*inputs)
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient
         self.optimizer.step()
         self.schedule.step()
         self.taken += 1
-        return value.detach()
+        return value
 
-    def run(self, loss: Callable[[], Tensor], label: str) -> None:
-        for _ in track(range(self.recipe.steps), label):
-            self.step(loss)
+    def run(self, loss: StepLoss, feeds: Iterator[tuple[Tensor, ...]], label: str) -> Tensor:
+        """Take all the steps, each on the next of `feeds`, and return their losses."""
+        losses = [self.step(loss, *next(feeds)) for _ in track(range(self.recipe.steps), label)]
         self.optimizer.zero_grad()
         self.layers.eval().requires_grad_(False)
+        self._last = None
+        return torch.stack(losses)
+
+    def _slopes_of(self, loss: StepLoss) -> tuple[list[nn.Parameter], Work]:
+        """The weights that `loss` has reached, and a function for its value and their gradients."""
+        layers, shortcuts, device = self.layers, self.shortcuts, self.device
+        opened = [weight for weight in layers.parameters() if weight.requires_grad]
+        reached: list[nn.Parameter] = []
+
+        def slopes(*inputs: Tensor) -> tuple[Tensor, ...]:
+            with shortcuts.applied(device):
+                value = loss(*inputs)
+            for weight in opened:
+                weight.grad = None
+            value.sum().backward()
+            reached[:] = [weight for weight in opened if weight.grad is not None]
+            return value.detach(), *(w.grad for w in opened if w.grad is not None)
+
+        def addresses() -> list[int]:  # A layer may replace a buffer, and not update it in place
+            return [buffer.data_ptr() for buffer in layers.buffers()]
+
+        return reached, Replayed(slopes, addresses) if self._small else slopes
 
     def moments(self) -> dict[str, Tensor]:
         """What the optimiser remembers of each weight."""
@@ -96,11 +129,8 @@ def _schedule(recipe: Recipe, optimizer: Optimizer, taken: int) -> LRScheduler:
     return LambdaLR(optimizer, shares[recipe.schedule], last_epoch=taken - 1)
 
 
-def _shortcuts_for(model: nn.Module, sample: Tensor, bf16: bool) -> Shortcuts:
-    noisy = sample + 0.05 * sample.float().std() * torch.randn_like(
-        sample
-    )  # Breaks ties in pooling
-    return choose_shortcuts(model.eval(), noisy, footprint_of(model, noisy), bf16)
+def _noisy(x: Tensor) -> Tensor:
+    return x + 0.05 * x.float().std() * torch.randn_like(x)  # Breaks ties in pooling
 
 
 def minibatches(count: int, size: int, device: torch.device) -> Iterator[Tensor]:
@@ -132,9 +162,8 @@ def fit(model: nn.Module, data: Labelled, recipe: Recipe) -> nn.Module:
     x, y = data
     batches = minibatches(len(x), recipe.minibatch, x.device)
 
-    def loss() -> Tensor:
-        rows = next(batches)
+    def loss(rows: Tensor) -> Tensor:
         return F.cross_entropy(logits_of(model, x[rows]), y[rows])
 
-    Trainer(recipe, model, x).run(loss, "training")
+    Trainer(recipe, model, x).run(loss, zip(batches), "training")
     return model
