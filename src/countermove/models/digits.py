@@ -3,18 +3,18 @@
 from torch import nn
 
 
-def digit_net() -> nn.Sequential:
+def digit_net(channels: int = 1) -> nn.Sequential:
     """Two 5×5 convolutions, each with BatchNorm and max pooling, then two linear layers."""
     return _with_head(
-        *(nn.Conv2d(1, 16, 5, bias=False), nn.BatchNorm2d(16), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(channels, 16, 5, bias=False), nn.BatchNorm2d(16), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(16, 32, 5, bias=False), nn.BatchNorm2d(32), nn.MaxPool2d(2), nn.ReLU()),
     )
 
 
-def small_digit_net() -> nn.Sequential:
+def small_digit_net(channels: int = 1) -> nn.Sequential:
     """The same weights' shapes, with strides in place of pooling, so that it trains faster."""
     return _with_head(
-        *(nn.Conv2d(1, 16, 5, 2, bias=False), nn.BatchNorm2d(16), nn.ReLU()),
+        *(nn.Conv2d(channels, 16, 5, 2, bias=False), nn.BatchNorm2d(16), nn.ReLU()),
         *(nn.Conv2d(16, 32, 5, 2, bias=False), nn.BatchNorm2d(32), nn.ReLU()),
     )
 
