@@ -16,6 +16,7 @@ from countermove.cli.refusal import refusing
 from countermove.cli.reproduce import reproduce_command
 from countermove.cli.train import train_command
 from countermove.errors import InputError
+from countermove.loading.texts import number, numbers
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -138,7 +139,7 @@ def evaluate_command(
     """Attack a model and its defense, and report the accuracy that is left."""
     given = SimpleNamespace(**locals())
     with refusing(), redirect_stdout(sys.stderr):  # The user's code may print
-        least = 0 if fail_under is None else o.number(fail_under, "--fail-under")
+        least = 0 if fail_under is None else number(fail_under, "--fail-under")
         if not 0 <= least <= 1:
             raise InputError(
                 f"--fail-under takes a share such as 0.4, or 40%. It got {fail_under}."
@@ -234,4 +235,4 @@ def report_command(
 
 app.command("train")(train_command)
 app.add_typer(data_app, name="data")
-app.command("reproduce")(reproduce_command)
+app.command("reproduce", cls=o.TakesRay)(reproduce_command)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from countermove.attacks import PRESETS
-from countermove.cli.options import number, words
-from countermove.cli.players import players
-from countermove.cli.specs import find
 from countermove.errors import InputError
+from countermove.loading.players import players
+from countermove.loading.specs import find
+from countermove.loading.texts import number, words
 from countermove.progress import say
 from countermove.referee.api import evaluate
 from countermove.referee.result import Result

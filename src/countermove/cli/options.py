@@ -1,17 +1,14 @@
-"""The options that commands share, and their readers. Nothing here imports torch."""
+"""The options that commands share. Nothing here imports torch."""
 
-import json
 import re
-from contextlib import suppress
-from math import isfinite
+from itertools import pairwise
 from typing import Annotated, Any
 
 from typer import Option
-
-from countermove.errors import InputError
-from countermove.fraction import read_fraction
+from typer.core import TyperCommand
 
 MODEL, DATA, GAME, OUTPUT = "Model and defense", "Data", "Game", "Output"
+WHERE = "Where it runs"
 
 
 def option(panel: str, metavar: str | None, text: str, *names: str, **more: Any) -> Any:
@@ -93,39 +90,22 @@ Device = Annotated[Text, option(GAME, "NAME", "Default: the GPU if there is one.
 Json = Annotated[bool, option(OUTPUT, None, "Print only JSON on standard output.", "--json")]
 Quiet = Annotated[bool, option(OUTPUT, None, "Show no progress.", "--quiet")]
 
-
-def words(text: str) -> list[str]:
-    return [word for word in re.split(r"[\s,;]+", text.strip(" ()[]")) if word]
-
-
-def numbers(text: str, name: str) -> list[float]:
-    """Numbers, fractions or percentages, with commas between them."""
-    with suppress(ValueError, ZeroDivisionError):
-        if (found := [*map(read_fraction, words(text))]) and all(map(isfinite, found)):
-            return found
-    raise InputError(f"{name} takes numbers, and {text!r} is not that.")
+Workers = Annotated[
+    int | None,
+    option(WHERE, "N", "Processes that share the device. With --ray, tasks that share a GPU."),
+]
+Ray = Annotated[
+    Text,
+    option(WHERE, "[ADDRESS]", "Run on the Ray cluster at HOST:PORT, or else on a new local one."),
+]
 
 
-def number(text: str, name: str) -> float:
-    if len(found := numbers(text, name)) > 1:
-        raise InputError(f"{name} takes one number with a decimal point, not {text!r}.")
-    return found[0]
+class TakesRay(TyperCommand):
+    """Typer has no option whose value may be left out, so a bare --ray is given one."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        def is_bare(word: str, following: str) -> bool:
+            return word == "--ray" and not re.fullmatch(r"auto|local|[^-].*:\d+", following)
 
-def settings(pairs: Texts, name: str) -> dict[str, Any]:
-    """KEY=VALUE pairs. A value is JSON or a fraction if it can be, and otherwise text."""
-    found = {}
-    for pair in pairs or ():
-        key, equals, text = (part.strip() for part in pair.partition("="))
-        if not (key and equals):
-            raise InputError(f"{name} takes KEY=VALUE, not {pair!r}.")
-        found[key.replace("-", "_")] = _value(text, name)
-    return found
-
-
-def _value(text: str, name: str) -> Any:
-    spelt = {"true": "true", "false": "false", "none": "null"}.get(text.lower(), text)
-    try:
-        return json.loads(spelt)
-    except ValueError:
-        return number(text, name) if re.fullmatch(r"-?(\d*\.\d+|\d+\.|\d+/\d+)", text) else text
+        pairs = pairwise([*args, ""])
+        return super().parse_args(ctx, ["--ray=local" if is_bare(*p) else p[0] for p in pairs])

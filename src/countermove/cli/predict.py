@@ -8,8 +8,8 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, TextIO
 
-from countermove.cli.players import players
 from countermove.errors import InputError
+from countermove.loading.players import players
 from countermove.progress import say
 from countermove.referee.api import answers
 from countermove.referee.options import Options

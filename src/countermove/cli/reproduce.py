@@ -1,6 +1,8 @@
 """`countermove reproduce`. It imports its work late, so --help is instant."""
 
 import json
+import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,6 +30,8 @@ def reproduce_command(
     ] = "laptop",
     seed: Annotated[int, option(GAME, "N", "For data, training, attacks and scoring.", min=0)] = 0,
     device: o.Device = None,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
     out: Annotated[
         Path | None,
         option(OUTPUT, "FOLDER", "Where results go. The same command resumes a killed run."),
@@ -41,7 +45,8 @@ def reproduce_command(
         if list_:
             _list(as_json)
         elif names and out:
-            _run(names, out, as_json, scale=scale, seed=seed, device=device, progress=not quiet)
+            place = {"device": device, "workers": workers, "ray": ray or False}
+            _run(names, out, as_json, scale=scale, seed=seed, progress=not quiet, **place)
         else:
             raise InputError(
                 "Say what to run, and where: countermove reproduce NAME --out FOLDER. "
@@ -65,7 +70,8 @@ def _run(names: list[str], out: Path, as_json: bool, **keywords: Any) -> None:
 
     from countermove.papers import reproduce
 
-    done = reproduce(names, out, **keywords)
+    with redirect_stdout(sys.stderr):  # Ray passes on what its workers print
+        done = reproduce(names, out, **keywords)
     if as_json:
         print(json.dumps({name: asdict(one) for name, one in done.items()}, default=str))
         return

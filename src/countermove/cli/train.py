@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from countermove.cli import options as o
 from countermove.cli.options import DATA, OUTPUT, Text, option
 from countermove.cli.refusal import refusing
+from countermove.loading.texts import number, numbers
 
 if TYPE_CHECKING:
     from countermove.training.trained import Trained
@@ -102,12 +103,12 @@ def train_command(
 
 
 def _run(given: Any) -> "Trained":
-    from countermove.cli.players import players
+    from countermove.loading.players import players
     from countermove.training.api import train
 
-    step_size = given.step_size and o.number(given.step_size, "--step-size")
+    step_size = given.step_size and number(given.step_size, "--step-size")
     own = {"attack_steps": given.attack_steps, "step_size": step_size, "beta": given.beta}
-    drops = tuple(o.numbers(given.drops, "--drops"))
+    drops = tuple(numbers(given.drops, "--drops"))
     with players(given, given.data, given.seed) as loaded:
         reader = loaded.reader
         return train(

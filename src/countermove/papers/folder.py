@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from countermove.papers.reproduction import Findings, Row
 from countermove.store.files import write_whole, writing
 from countermove.store.folders import locked, read_manifest
 from countermove.store.run import check_unclaimed
+from countermove.workers.task import FINISHED
 
 Values = dict[str, Any]
 WORK = "work"
@@ -68,6 +70,14 @@ def write(folder: Path, name: str, findings: Findings) -> None:
     write_whole(folder / f"{name}.csv", text.getvalue().encode())  # Last: it marks the end
 
 
+def move(name: str, made: Path, folder: Path) -> None:
+    """Bring in the files that a task made, and drop its folder."""
+    for path in reversed(files_of(made, name)):  # The CSV last
+        write_whole(folder / path.name, path.read_bytes())
+    (made / FINISHED).unlink()
+    shutil.rmtree(made)
+
+
 def finished(folder: Path, name: str) -> bool:
     return (folder / f"{name}.csv").exists()
 
@@ -89,7 +99,8 @@ def _cell(text: str) -> str | int | float:
 
 
 def _holds_work(folder: Path, manifest: _Manifest) -> bool:
-    return (folder / WORK).exists() or any(files_of(folder, name) for name in manifest.settings)
+    kept = any(path.is_file() for path in (folder / WORK).rglob("[!.]*"))
+    return kept or any(files_of(folder, name) for name in manifest.settings)
 
 
 def _refuse_changes(folder: Path, held: Values, wanted: Values, whose: str = "") -> None:

@@ -16,9 +16,9 @@ from PIL.Image import Resampling
 from torch import nn
 
 from countermove import defenses
-from countermove.cli.options import numbers
 from countermove.data.images import Framing
 from countermove.errors import InputError
+from countermove.loading.texts import numbers
 from countermove.models import Normalised, load_weights
 from countermove.protocols import Defense
 from countermove.runtime.seeds import Seed, seeded

@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from countermove.cli.options import numbers, settings
-from countermove.cli.reader import SHEETS, Reader, read_class_names
-from countermove.cli.specs import load_defense, load_model
 from countermove.data.images import Framing
 from countermove.errors import InputError
+from countermove.loading.reader import SHEETS, Reader, read_class_names
+from countermove.loading.specs import load_defense, load_model
+from countermove.loading.texts import numbers, settings
 from countermove.progress import showing
 from countermove.protocols import Defense
 from countermove.referee.model import private_model
