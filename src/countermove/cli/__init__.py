@@ -16,7 +16,7 @@ from countermove.cli.refusal import refusing
 from countermove.cli.reproduce import reproduce_command
 from countermove.cli.train import train_command
 from countermove.errors import InputError
-from countermove.loading.texts import number, numbers
+from countermove.loading.texts import number
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 

@@ -139,7 +139,7 @@ def _perform(
 def _packed(path: Path) -> Bundle:
     if path.is_file():
         return {".": path.read_bytes()}
-    bundle = {}
+    bundle: Bundle = {}
     for place, folders, files in os.walk(path, followlinks=True):
         within = Path(place).relative_to(path)
         bundle |= {f"{(within / name).as_posix()}/": b"" for name in folders}  # An empty class
