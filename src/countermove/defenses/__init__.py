@@ -14,6 +14,8 @@ from countermove.defenses.self_adapting import SelfAdapting
 from countermove.defenses.tent import Tent
 from countermove.defenses.tldr import TLDR
 from countermove.defenses.ttt import TTT, OnlineTTT
+from countermove.defenses.uat import UAT
+from countermove.defenses.vat import VAT
 
 __all__ = [
     "DANN",
@@ -24,6 +26,8 @@ __all__ = [
     "SAR",
     "TLDR",
     "TTT",
+    "UAT",
+    "VAT",
     "BatchNorm",
     "CoTTA",
     "MedBN",
