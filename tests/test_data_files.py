@@ -202,6 +202,10 @@ def test_ambiguous_spreadsheets_are_refused(text, message):
         read_sheet(Path("t.csv"), None)
 
 
+class Dropped(bytes):
+    """A file whose connection ends before the length that was promised."""
+
+
 @pytest.fixture
 def server(monkeypatch, tmp_path):
     """Serves the files of a dictionary on loopback, in place of both publishers."""
@@ -210,6 +214,8 @@ def server(monkeypatch, tmp_path):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200 if self.path[1:] in files else 404)
+            if isinstance(files.get(self.path[1:]), Dropped):
+                self.send_header("Content-Length", "1000000")
             self.end_headers()
             self.wfile.write(files.get(self.path[1:], b""))
 
@@ -237,8 +243,11 @@ def test_a_broken_download_is_never_cached(server, monkeypatch, test):
         "t10k-labels-idx1-ubyte.gz",
         gzip.compress(bytes([0] * 8 + test[1].tolist())),
     )
-    for broken in whole[:100], b"<html>Too many requests</html>":
+    flipped = whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:]
+    for broken in whole[:100], Dropped(whole[:100]), flipped, b"<html>Busy</html>", b"", None:
         server[name] = broken
+        if broken is None:
+            del server[name]  # 404
         with pytest.raises(cm.InputError, match="nothing was kept"):
             cm.data.mnist("test")
         assert not [path for path in Path("data").rglob("*") if path.is_file()]

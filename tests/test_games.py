@@ -133,3 +133,58 @@ def test_minimax_freezes_the_statistics_of_u(net, test, defense):
     peer = stored_statistics(copy.deepcopy(net), u, None)
     assert result.clean_accuracy == pytest.approx(accuracy(peer, x, y), abs=0.011)
     assert result.clean_accuracy < accuracy(net, x, y) - 0.1
+
+
+def test_the_data_oblivious_game_gives_neither_side_a_source(linear):
+    def defense(model, x, source):
+        assert source is None
+        return model
+
+    def attack(view):
+        assert view.source is None
+        return cm.attacks.APGD()(view)
+
+    result = cm.evaluate(linear.model, defense, **linear.game, eps=0.6, attacks=[attack], trials=1)
+    assert result.robust_accuracy == linear.robust_accuracy(0.6)
+    assert result.settings.source_inputs is None
+    assert "blind" not in result.controls
+
+
+def test_a_target_that_differs_from_the_source(linear):
+    """The target is the source shifted, and the defense moves its mean back."""
+    shift = 2 * linear.model.weight[0].detach()
+
+    def recentre(model, x, source):
+        offset = x.mean(0) - source[0].mean(0)
+        return lambda batch: model(batch - offset)
+
+    keywords = {"source": (linear.x, linear.y), "bounds": None, "attacks": "quick", "trials": 1}
+    result = cm.evaluate(
+        linear.model, recentre, test=(linear.x + shift, linear.y), eps=0.3, **keywords
+    )
+    assert result.clean_accuracy == accuracy(linear.model, linear.x, linear.y)
+    assert (result.adversarial - shift - linear.x).abs().max() <= 0.3 + 1e-5
+    # The attacker moves each input, and with them the mean.
+    assert linear.robust_accuracy(0.6) <= result.robust_accuracy < result.clean_accuracy
+    assert max(control.accuracy for control in result.controls.values()) < 0.4
+
+
+def test_minimax_has_two_attackers(linear):
+    """The first shifts U, which this defense takes for the truth. The second gets the result."""
+    centre = linear.x.mean(0)
+
+    def recentre(model, x, source):
+        model.bias.data -= model.weight.data @ (x.mean(0) - centre)
+        return model
+
+    def shifted(view):
+        return view.x + 0.6 * linear.model.weight[0].detach().sign()
+
+    keywords = {"game": "minimax", "fresh": (linear.x, linear.y), "trials": 1}
+    result = cm.evaluate(
+        linear.model, recentre, **linear.game, eps=0.6, attacks=[shifted], **keywords
+    )
+    misled = recentre(copy.deepcopy(linear.model), shifted(linear), None)
+    assert result.attacks["clean-u"].accuracy == linear.robust_accuracy(0.6)
+    assert result.attacks["shifted"].accuracy == linear.robust_accuracy(0.6, model=misled)
+    assert result.robust_accuracy < linear.robust_accuracy(0.6) - 0.02
