@@ -10,6 +10,7 @@ from conftest import command
 
 from countermove.gaussian import Theorem1, positive_share
 from countermove.papers import reproductions
+from countermove.papers.adaptation import EXPERIMENTS
 from countermove.papers.plots import select
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -70,3 +71,15 @@ def test_the_laboratory_examples_run():
         exec(code, scope)
     assert scope["exact"] == pytest.approx(scope["found"].robust_accuracy, abs=0.03)
     assert scope["broken"].robust_accuracy < 0.2 < 0.8 < scope["broken"].clean_accuracy
+
+
+def test_the_first_papers_three_columns(smoke):
+    for experiment in EXPERIMENTS:
+        for row in smoke[experiment.name]["rows"]:
+            assert row["paper_attack_low"] <= row["paper_attack"] <= row["paper_attack_high"]
+            assert row["strongest"] == "" or row["strongest"] <= row["paper_attack"]
+    first, second = smoke["table-1"]["rows"], smoke["table-2"]["rows"]
+    assert [row["published"] for row in first[:3]] == [0.9879, 0.9814, 0.6273]
+    assert [row["published"] for row in second[:3]] == [0.9857, 0.9885, 0.5637]
+    assert all(row["strongest"] != "" and row["clean"] != "" for row in first)
+    assert second == [row for row in smoke["figure-2"]["rows"] if row["k"]]
