@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from countermove.errors import InputError, RuleError
 
 if TYPE_CHECKING:
-    from countermove import attacks, data, defenses, gaussian, models, papers
+    from countermove import attacks, data, defenses, gaussian, models, papers, studies
     from countermove.referee.api import attack, evaluate, predict
     from countermove.referee.result import Result, load_result
     from countermove.referee.stream import Stream
@@ -30,6 +30,7 @@ __all__ = [
     "models",
     "papers",
     "predict",
+    "studies",
     "train",
 ]
 

@@ -14,9 +14,10 @@ from countermove.cli.data import data_app
 from countermove.cli.options import DATA, GAME, OUTPUT, Text, Texts, option
 from countermove.cli.refusal import refusing
 from countermove.cli.reproduce import reproduce_command
+from countermove.cli.study import study_command
 from countermove.cli.train import train_command
 from countermove.errors import InputError
-from countermove.loading.texts import number
+from countermove.loading.texts import share
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -139,11 +140,7 @@ def evaluate_command(
     """Attack a model and its defense, and report the accuracy that is left."""
     given = SimpleNamespace(**locals())
     with refusing(), redirect_stdout(sys.stderr):  # The user's code may print
-        least = 0 if fail_under is None else number(fail_under, "--fail-under")
-        if not 0 <= least <= 1:
-            raise InputError(
-                f"--fail-under takes a share such as 0.4, or 40%. It got {fail_under}."
-            )
+        least = 0 if fail_under is None else share(fail_under, "--fail-under")
         from countermove.cli.evaluate import run
 
         result = run(given)
@@ -236,3 +233,4 @@ def report_command(
 app.command("train")(train_command)
 app.add_typer(data_app, name="data")
 app.command("reproduce", cls=o.TakesRay)(reproduce_command)
+app.command("study", cls=o.TakesRay)(study_command)

@@ -1,6 +1,5 @@
 """`countermove predict`."""
 
-import csv
 import json
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -13,6 +12,7 @@ from countermove.loading.players import players
 from countermove.progress import say
 from countermove.referee.api import answers
 from countermove.referee.options import Options
+from countermove.report.sheets import write_csv
 from countermove.store.files import writing
 
 Row = dict[str, Any]
@@ -26,11 +26,11 @@ def run(given: Any, stdout: TextIO) -> None:
         rows = _predict(given)
         if file is not None:
             with TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as text:
-                _write_csv(rows(), text)
+                write_csv(rows(), text)
     if given.json:
         _write_json(rows(), stdout)
     elif out is None:
-        _write_csv(rows(), stdout)
+        write_csv(rows(), stdout)
 
 
 def _predict(given: Any) -> Callable[[], Iterator[Row]]:
@@ -66,21 +66,6 @@ def _predict(given: Any) -> Callable[[], Iterator[Row]]:
             )
 
     return rows
-
-
-def as_text(cell: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
-
-
-def _write_csv(rows: Iterator[Row], file: TextIO) -> None:
-    # Quoted, or a spreadsheet that splits at semicolons would find a formula inside a name.
-    writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    for index, row in enumerate(rows):
-        if not index:
-            print(",".join(row), file=file)
-        writer.writerow(map(as_text, row.values()))
 
 
 def _write_json(rows: Iterator[Row], file: TextIO) -> None:

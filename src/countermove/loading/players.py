@@ -33,11 +33,8 @@ def players(given: Any, data: str, seed: int = 0) -> Iterator[Players]:
     bounds, device = _bounds(given.bounds, data), choose_device(given.device)
     names = read_class_names(given.classes)
     with showing(not given.quiet), TemporaryDirectory() as scratch:
-        defense = load_defense(given.defense, settings(given.set_, "--set"))
-        keywords = settings(given.model_set, "--model-set")
-        model, framing = load_model(
-            given.model, given.weights, keywords, given.mean, given.std, seed
-        )
+        defense = defense_of(given)
+        model, framing = model_of(given, seed)
         if given.size is not None:
             size = _size(given.size)
             framing = replace(framing, size=size) if framing else Framing(size)
@@ -47,6 +44,15 @@ def players(given: Any, data: str, seed: int = 0) -> Iterator[Players]:
             defense,
             Reader(private, device, bounds, framing, given.label, names, Path(scratch)),
         )
+
+
+def model_of(given: Any, seed: int = 0) -> tuple[Any, Framing | None]:
+    keywords = settings(given.model_set, "--model-set")
+    return load_model(given.model, given.weights, keywords, given.mean, given.std, seed)
+
+
+def defense_of(given: Any) -> Defense | None:
+    return load_defense(given.defense, settings(given.set_, "--set"))
 
 
 def _bounds(text: str | None, data: str) -> Bounds:

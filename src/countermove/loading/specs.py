@@ -50,9 +50,7 @@ def load_model(
     if weights is not None:
         if not isinstance(model, nn.Module):
             raise InputError(f"--weights needs a torch.nn.Module, and {spec} is not one.")
-        file, colon, key = weights.rpartition(":")
-        keyed = colon and Path(file).expanduser().is_file()
-        load_weights(model, file if keyed else weights, key if keyed else None)
+        load_weights(model, *checkpoint(weights))
     if mean or std or published:
         shift = numbers(mean, "--mean") if mean else published.get("mean", [0])
         model = Normalised(
@@ -65,6 +63,12 @@ def load_model(
         return model, None
     resampling = Resampling[published["interpolation"].upper()]
     return model, Framing(published["input_size"][1:], min(published["crop_pct"], 1), resampling)
+
+
+def checkpoint(weights: str) -> tuple[str, str | None]:
+    """The parts of FILE or FILE:KEY."""
+    file, colon, key = weights.rpartition(":")
+    return (file, key) if colon and Path(file).expanduser().is_file() else (weights, None)
 
 
 def load_defense(spec: str | None, keywords: dict[str, Any]) -> Defense | None:

@@ -2,9 +2,11 @@
 
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from math import isfinite
+from pathlib import Path
 from typing import Any
 
 from countermove.errors import InputError
@@ -46,3 +48,26 @@ def _value(text: str, name: str) -> Any:
         return json.loads(spelt)
     except ValueError:
         return number(text, name) if re.fullmatch(r"-?(\d*\.\d+|\d+\.|\d+/\d+)", text) else text
+
+
+def share(text: str, name: str) -> float:
+    if not 0 <= (found := number(text, name)) <= 1:
+        raise InputError(f"{name} takes a share such as 0.4, or 40%. It got {text}.")
+    return found
+
+
+def as_command(words: Sequence[str]) -> str:
+    """As typed, but without the home folder's name, since reports get sent around."""
+
+    def quoted(word: str) -> str:
+        home = f"{Path.home()}/"
+        return (
+            f"~/{shlex.quote(word.removeprefix(home))}"
+            if word.startswith(home)
+            else shlex.quote(word)
+        )
+
+    parts = (
+        part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])
+    )
+    return " ".join(["countermove", *map(quoted, parts)])

@@ -13,7 +13,7 @@ from countermove.report.record import Record
 
 SIGNATURE = '<meta name="generator" content="countermove">'
 
-_templates = Environment(
+templates = Environment(
     loader=PackageLoader("countermove.report"),
     autoescape=True,
     undefined=StrictUndefined,
@@ -34,7 +34,7 @@ class Example:
 
 def page(records: Mapping[str, Record]) -> str:
     """The page for one result, or for several with a comparison on top."""
-    template = _templates.get_template("page.html")
+    template = templates.get_template("page.html")
     return template.render(
         records=records, tables=tables, charts=charts, examples=examples, call=call
     )

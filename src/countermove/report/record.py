@@ -109,7 +109,9 @@ class Setup(_Frozen):
         return f"{'L∞' if self.norm == 'linf' else 'L2'} budget of {eps}{others}"
 
 
-class Record(_Frozen):
+class Figures(_Frozen):
+    """What `result.json` holds."""
+
     format: int = FORMAT
     clean_accuracy: float
     robust_accuracy: float
@@ -128,16 +130,6 @@ class Record(_Frozen):
     batches: list[list[int]] = Field(repr=False)
     examples: list[int] = Field(repr=False)  # The rows that the report shows
 
-    adversarial: Tensor = Field(exclude=True, repr=False)
-    labels: Tensor = Field(exclude=True, repr=False)
-    predictions: Tensor = Field(exclude=True, repr=False)  # On `adversarial`: trials by inputs
-    clean_predictions: Tensor = Field(exclude=True, repr=False)
-    originals: Tensor = Field(exclude=True, repr=False)  # The clean inputs of `examples`
-
-    @property
-    def tensors(self) -> dict[str, Tensor]:
-        return {name: value for name, value in self if isinstance(value, Tensor)}
-
     @property
     def verdict(self) -> str:
         """The result in one sentence."""
@@ -152,6 +144,18 @@ class Record(_Frozen):
             f"accuracy on {setup.inputs} inputs (95% interval {low:.1%} to {high:.1%}), "
             f"against {self.clean_accuracy:.1%} with no attack{rejection}."
         )
+
+
+class Record(Figures):
+    adversarial: Tensor = Field(exclude=True, repr=False)
+    labels: Tensor = Field(exclude=True, repr=False)
+    predictions: Tensor = Field(exclude=True, repr=False)  # On `adversarial`: trials by inputs
+    clean_predictions: Tensor = Field(exclude=True, repr=False)
+    originals: Tensor = Field(exclude=True, repr=False)  # The clean inputs of `examples`
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in self if isinstance(value, Tensor)}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Record):

@@ -24,6 +24,12 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"{path} was not written: {error}") from error
 
 
+def sweep(folder: Path) -> None:
+    """Remove what a killed writer left. Nothing else may be writing there."""
+    for path in folder.glob(".*.[0-9]*.partial"):
+        path.unlink()
+
+
 def write_whole(path: Path, data: bytes) -> None:
     with writing(path) as file:
         file.write(data)

@@ -80,7 +80,7 @@ class _Walk:
             case Tensor():  # A lazy layer's, with no values yet
                 return []
             case ModuleType():  # What is used of the user's modules counts where it is used
-                return [_release(value.__name__)]
+                return [release_of(value.__name__)]
             case torch.jit.ScriptModule() | torch.fx.GraphModule():
                 code = [getattr(layer, "code", None) for layer in value.modules()]
                 return code, value.state_dict()
@@ -107,31 +107,35 @@ def _bytes_of(value: Tensor | np.ndarray[Any, Any]) -> Any:
         return b""
 
 
-def _release(module: str | None) -> str | None:
+def release_of(module: str | None) -> str | None:
     """An installed module's name and version. `None` for the user's own code."""
     package = sys.modules.get((module or "__main__").partition(".")[0])
     file = getattr(sys.modules.get(module or ""), "__file__", None)
     built_in = module in sys.builtin_module_names
-    if module == "__main__" or not (built_in or (file and _is_installed(file))):
+    if module == "__main__" or not (built_in or (file and is_installed(file))):
         return None
     return f"{module} {getattr(package, '__version__', '')}"
 
 
 @cache
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     inside = any(Path(file).is_relative_to(library) for library in _LIBRARIES)
     return inside or not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
 def _function_parts(function: FunctionType) -> Iterable[Any]:
     captured = captured_by(function)
-    if release := _release(function.__globals__.get("__name__")):
+    if release := release_of(function.__globals__.get("__name__")):
         return release, function.__code__.co_qualname, captured
     names = sorted(_names_in(function.__code__))
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     modules: list[ModuleType] = []
     for value in (used := [*captured, *used]):  # Grows as it is read: package.module.function
-        if isinstance(value, ModuleType) and value not in modules and not _release(value.__name__):
+        if (
+            isinstance(value, ModuleType)
+            and value not in modules
+            and not release_of(value.__name__)
+        ):
             modules.append(value)
             used += [vars(value)[name] for name in names if name in vars(value)]
     return function.__code__, function.__defaults__, function.__kwdefaults__, used
@@ -143,7 +147,7 @@ def _names_in(code: CodeType) -> set[str]:
 
 
 def _class_parts(kind: type) -> Iterable[Any]:
-    if release := _release(kind.__module__):
+    if release := release_of(kind.__module__):
         return release, kind.__qualname__
     members = {
         name: member

@@ -19,6 +19,10 @@ _FORMAT, _MANIFEST, _WORK = 1, "run.json", "unfinished"
 Key = dict[str, str]  # For each setting its value, and for each model or data set its fingerprint
 
 
+class DifferentRun(InputError):
+    pass
+
+
 class _Manifest(BaseModel):
     format: int = _FORMAT
     seed: int
@@ -61,7 +65,7 @@ def open_run(folder: Path, key: Callable[[], Key], seed: int) -> Iterator[Run]:
 def check_unclaimed(folder: Path, reason: str = "") -> None:
     """Refuse a folder that holds any of a run's work."""
     if any((folder / name).exists() for name in (SUMMARY, TENSORS, PAGE, _WORK)):
-        raise InputError(f"{folder} holds a different run{reason}. Choose a new folder.")
+        raise DifferentRun(f"{folder} holds a different run{reason}. Choose a new folder.")
 
 
 def _claim(folder: Path, key: Key, seed: int) -> _Manifest:

@@ -36,12 +36,12 @@ class Cluster:
         if self.device not in ("cpu", "cuda") or (self.device == "cuda" and not has_gpu):
             raise InputError(f"The Ray cluster has no device {device}. Use cpu, or leave it out.")
         self.threads = torch.get_num_threads() if "OMP_NUM_THREADS" in os.environ else 1
-        self.remote = ray.remote(_perform).options(
+        self.remote = ray.remote(
             # An autoscaler's head node may have no cores, and a task too big for any never starts.
             num_cpus=min(self.threads, max(1, *(node.get("CPU", 0) for node in nodes))),
             num_gpus=1 / sharing if self.device == "cuda" else 0,
             max_retries=RETRIES,
-        )
+        )(_perform)
         self.ray = ray
         self.sent: dict[Path, Any] = {}
 

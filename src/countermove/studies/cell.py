@@ -1,0 +1,100 @@
+"""One evaluation of a study, as a task that any machine can run."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+
+from countermove.errors import InputError
+from countermove.loading.code import afresh
+from countermove.loading.evaluation import Keywords, attack_names, attacks_of, play
+from countermove.loading.players import defense_of, model_of
+from countermove.progress import silent
+from countermove.store.files import sweep
+from countermove.store.run import DifferentRun
+from countermove.studies.inputs import pick_up
+from countermove.studies.options import CellOptions
+from countermove.workers import Task, carried
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str  # Of its folder. It ends in a fingerprint of all that decides the result
+    options: CellOptions
+    keywords: Keywords  # For `cm.evaluate`, but for the data and the attacks
+    data: dict[str, Path]  # Where "test", "source" and "fresh" are laid out
+    home: Path  # The study file's folder
+    digests: dict[Path, str]  # The user's files, as they were when the name was made
+    mentioned: list[Path]
+    roots: list[Path]
+
+    def task(self) -> Task:
+        files = dict.fromkeys([*self.data.values(), *self.digests, *self.mentioned])
+        return Task(self.name, self.run, files=list(files))
+
+    def run(self, folder: Path, device: torch.device) -> None:
+        (home := carried(self.home)).mkdir(parents=True, exist_ok=True)
+        options = _with_carried_paths(self.options, self.home, self.digests)
+        with afresh(home, specs_of(options), map(carried, self.roots)), silent():
+            players = model_of(options)[0], defense_of(options)
+            keywords = self.keywords | {"attacks": attacks_of(options), "device": device}
+            keywords |= {role: pick_up(carried(path)) for role, path in self.data.items()}
+            keywords |= {"command": self.options.command()}
+            self._check_unedited()
+            try:
+                play(*players, folder, keywords)
+            except DifferentRun:  # It was begun on another kind of device, or with another torch
+                shutil.rmtree(folder)
+                play(*players, folder, keywords)
+        sweep(folder)
+
+    def _check_unedited(self) -> None:
+        for path, planned in self.digests.items():
+            if digest(carried(path)) != planned:
+                raise InputError(f"{path.name} has changed since the study began. Run it again.")
+
+
+def specs_of(options: CellOptions) -> list[str | None]:
+    return [options.model, options.defense, *attack_names(options)]
+
+
+def digest(path: Path) -> str:
+    if path.is_dir():
+        files = (file for file in sorted(path.rglob("*")) if "__pycache__" not in file.parts)
+        parts = [(file.relative_to(path).parts, digest(file)) for file in files if file.is_file()]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+    status = path.stat()
+    if status.st_size < 2**20:  # Two small edits can fall within one tick of the file's clock
+        return _digest.__wrapped__(path)
+    return _digest(path, status.st_ctime_ns, status.st_size)
+
+
+@lru_cache
+def _digest(path: Path, *_version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _with_carried_paths(options: CellOptions, home: Path, sent: dict[Path, str]) -> CellOptions:
+    """On another machine, the options must name the copies that were sent there."""
+
+    def moved(spec: str | None) -> str | None:
+        file, colon, name = (spec or "").rpartition(":")
+        for place, rest in (spec or "", ""), (file, colon + name):
+            for path in located(place, home), located(place, home).resolve():
+                if place and path in sent:
+                    return f"{carried(path)}{rest}"
+        return spec
+
+    changes = {key: moved(getattr(options, key)) for key in ("model", "weights", "defense")}
+    attacks = {"attacks": tuple(map(moved, attack_names(options)))}
+    return options if carried(home) == home else options.model_copy(update=changes | attacks)
+
+
+def located(place: str, home: Path) -> Path:
+    """A link keeps its own name, which says what kind of file it is."""
+    path = home / Path(place).expanduser()
+    return path.resolve() if path.name == ".." else path.parent.resolve() / path.name
