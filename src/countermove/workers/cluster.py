@@ -86,7 +86,7 @@ def connected(address: str) -> Iterator[Any]:
             _check_answers(address)
         stack.callback(ray.shutdown)
         try:
-            ray.init(address, logging_level=logging.ERROR)
+            ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise InputError(f"Ray can't be used at {address}: {error}") from error
         yield ray
