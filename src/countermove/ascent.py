@@ -60,6 +60,8 @@ def ascend(
     found = start.clone()
     rows = torch.arange(len(start), device=start.device)
     climb = Climb(ball, rows, start, start.clone(), start.new_full((len(start),), -torch.inf))
+    # Every new batch size costs new kernels, so rows leave in groups. Counting stalls a GPU.
+    every, share = (10, 3 / 4) if start.is_cuda else (1, 1 / 16)
     for step in track(range(steps + keep_best), "gradient steps"):
         if step > _FEWEST_STEPS and stop():
             break
@@ -73,10 +75,9 @@ def ascend(
             climb.best_loss = climb.best_loss.fmax(loss)
         if step < steps:
             climb.point = rule(climb, reading, step, steps)
-        if reading.solved is not None:
+        if reading.solved is not None and (step + 1) % every == 0:
             done = climb.best_loss.isposinf()
-            # Every new batch size costs new kernels, so rows leave in groups.
-            if 16 * int(done.sum()) >= len(done):
+            if int(done.sum()) >= share * len(done):
                 found[climb.rows[done]] = climb.best[done]
                 climb = climb.narrowed(~done)
                 if not len(climb.rows):

@@ -1,8 +1,10 @@
 """What the built-in attacks share."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -10,6 +12,7 @@ from countermove.ascent import Objective, Reading
 from countermove.attacks.goal import Loss
 from countermove.attacks.surrogate import Surrogate
 from countermove.attacks.view import View
+from countermove.runtime.replay import Replayed
 from countermove.settings import Settings
 
 
@@ -47,18 +50,42 @@ def objective_on(
     draws: int | None = None,
 ) -> Objective:
     """`loss` on one model, for the batch or just its `rows`. `stop_early` drops those won."""
-    loss = view.focused(view.goal.unnoticed(loss, model.doubt_rate(view.x)), model)
+    own = view.focused(view.goal.unnoticed(loss, model.doubt_rate(view.x)), model)
 
-    def read(points: Tensor, active: Tensor) -> Reading:
-        active = active if rows is None else rows[active]
-        logits, gradient = model.gradient(view.stored(points, active), active, loss, exact, draws)
-        solved = None
-        if stop_early:
-            # A win must be wide enough to survive the move to exact arithmetic.
-            slack = 1e-4 * logits[:, : view.goal.classes].abs().amax(1) + (
-                0 if exact else 2 * model.shortcuts.error
-            )
-            solved = view.goal.margin(logits, active) > slack
-        return Reading(view.merit(loss(logits, active), model), gradient, solved)
+    def read(points: Tensor, active: Tensor) -> tuple[Tensor, ...]:
+        logits, gradient = model.slopes(view.stored(points, active), active, own, exact, draws)
+        merit = view.merit(own(logits, active), model)
+        if not stop_early:
+            return merit, gradient
+        # A win must be wide enough to survive the move to exact arithmetic.
+        slack = 1e-4 * logits[:, : view.goal.classes].abs().amax(1) + (
+            0 if exact else 2 * model.shortcuts.error
+        )
+        return merit, gradient, view.goal.margin(logits, active) - slack
 
-    return read
+    replayed = model.replayed((loss, stop_early, exact, draws), read)
+
+    def objective(points: Tensor, active: Tensor) -> Reading:
+        model.count(len(points), draws)
+        merit, gradient, *lead = replayed(points, active if rows is None else rows[active])
+        return Reading(merit, gradient, lead[0] > 0 if lead else None)
+
+    return objective
+
+
+def whole_batch(view: View, value_of: Callable[[Tensor], Tensor], lasting: bool) -> Objective:
+    """One value for all the rows together. A `lasting` objective is worth a CUDA graph."""
+
+    def read(points: Tensor) -> tuple[Tensor, ...]:
+        points = points.detach().requires_grad_()
+        value = value_of(points)
+        (gradient,) = torch.autograd.grad(value, points, materialize_grads=True)
+        return value.detach().repeat(len(points)), gradient.nan_to_num(0, 0, 0)
+
+    replayed = Replayed(read) if lasting else read
+
+    def objective(points: Tensor, rows: Tensor) -> Reading:
+        view.log.gradients += len(rows)
+        return Reading(*replayed(points))
+
+    return objective

@@ -3,12 +3,11 @@ differentiated through the defense's own update steps."""
 
 from typing import ClassVar
 
-import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from countermove.ascent import MomentumStep, Reading
-from countermove.attacks.base import Attack, Work
+from countermove.ascent import MomentumStep
+from countermove.attacks.base import Attack, Work, whole_batch
 from countermove.attacks.view import View
 from countermove.errors import InputError
 from countermove.protocols import Unrolled
@@ -50,21 +49,19 @@ def through_updates(
     # Second derivatives in bf16 are not probed, so only the layout is changed.
     shortcuts = Shortcuts(channels_last=start.ndim == 4)
 
-    def read(points: Tensor, rows: Tensor) -> Reading:
-        points = view.stored(points).detach().requires_grad_()
+    def harm(points: Tensor) -> Tensor:
         batches = [view.for_model(x) for x in ([points, later.x] if later else [points])]
         with shortcuts.applied(points.device):
             answers = unrolled(batches, depth)
-        loss = weights[0] * view.goal.harm(answers[0], 0.5 if view.poisoning else 0.2)
-        if later:
-            loss = loss + weights[1] * later.goal.harm(answers[1])
-        (gradient,) = torch.autograd.grad(loss, points, materialize_grads=True)
-        view.log.gradients += len(rows)
-        # Rows that are won or lost still steer the update, so only the batch has a merit.
-        return Reading(loss.detach().expand(len(rows)), gradient.nan_to_num(0, 0, 0))
+        now = weights[0] * view.goal.harm(answers[0], 0.5 if view.poisoning else 0.2)
+        return now + weights[1] * later.goal.harm(answers[1]) if later else now
 
+    # Rows that are won or lost still steer the update, so only the batch has a merit.
+    objective = whole_batch(view, harm, lasting=True)
     view.log.defense_runs += steps
-    return view.ascend(read, view.ball, rule, start, steps)
+    return view.ascend(
+        lambda points, rows: objective(view.stored(points), rows), view.ball, rule, start, steps
+    )
 
 
 class Bilevel(Attack):

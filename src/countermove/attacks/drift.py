@@ -4,7 +4,7 @@ shifts, as most do, and the poison makes that step point somewhere harmful."""
 import torch
 from torch import Tensor, nn
 
-from countermove.ascent import Reading
+from countermove.attacks.base import whole_batch
 from countermove.attacks.bilevel import fine_steps
 from countermove.attacks.view import View
 from countermove.runtime.copies import private_copy
@@ -38,15 +38,12 @@ def _against(view: View, network: Predictor, steps: int) -> Tensor:
         goal.harm(logits_of(network, view.for_model(x).clone().requires_grad_())), False
     )
 
-    def read(points: Tensor, rows: Tensor) -> Reading:
-        points = points.detach().requires_grad_()
+    def agreement(points: Tensor) -> Tensor:
         log_shares = logits_of(network, view.for_model(points)).log_softmax(1)
         step = slope((log_shares.exp() * log_shares).sum(1).mean(), graph=True)
         # Between plain descent, whose step is the gradient, and Adam, whose step is its sign.
-        agreement = harmful @ torch.asinh(step / (0.1 * step.detach().std() + 1e-30))
-        (gradient,) = torch.autograd.grad(agreement, points, materialize_grads=True)
-        view.log.gradients += len(rows)
-        return Reading(agreement.detach().expand(len(rows)), gradient.nan_to_num(0, 0, 0))
+        return harmful @ torch.asinh(step / (0.1 * step.detach().std() + 1e-30))
 
     # A clean input is classified too confidently to move the weights at all.
-    return view.ascend(read, view.ball, fine_steps(view), view.ball.sample(view.generator), steps)
+    start, objective = view.ball.sample(view.generator), whole_batch(view, agreement, lasting=False)
+    return view.ascend(objective, view.ball, fine_steps(view), start, steps)

@@ -8,8 +8,8 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from countermove.ascent import Objective, Reading, ascend
-from countermove.attacks.base import Work
+from countermove.ascent import Objective, ascend
+from countermove.attacks.base import Work, whole_batch
 from countermove.attacks.pgd import PGDBased
 from countermove.attacks.view import View
 
@@ -42,11 +42,4 @@ class JFPAM(PGDBased):
 
 
 def _raising(view: View, loss: Callable[[Tensor], Tensor]) -> Objective:
-    def read(points: Tensor, rows: Tensor) -> Reading:
-        points = points.detach().requires_grad_()
-        value = loss(view.for_model(points).clone())
-        (gradient,) = torch.autograd.grad(value, points)
-        view.log.gradients += len(rows)
-        return Reading(value.detach().expand(len(rows)), gradient.nan_to_num(0, 0, 0))
-
-    return read
+    return whole_batch(view, lambda points: loss(view.for_model(points).clone()), lasting=False)

@@ -1,6 +1,6 @@
 """A predictor in the attacker's hands: probed once, then run on the fast path."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 
 import torch
@@ -18,11 +18,13 @@ from countermove.runtime.fast import (
     probe_loss,
 )
 from countermove.runtime.predictor import Predictor, logits_of
+from countermove.runtime.replay import Replayed, Work
 from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.traits import Footprint, Traits, agree, footprint_of
 
 _DRAWS = 4, 32  # The fewest and most passes that a random predictor's gradient is averaged over
 _DEAD_SHARE = 0.1
+_GRAPHS = 3  # The last ones used are kept
 
 
 class Surrogate:
@@ -44,6 +46,7 @@ class Surrogate:
         self.x, self.traits, self._rates = x, traits, list[float | None]()
         self._sample = x if traits.coupled else x[:PROBE_ROWS]
         self._bf16, self._guide, self._report = bf16, guide, report
+        self._recorded: dict[Hashable, Work] = {}
 
     @cached_property
     def _differentiable(self) -> tuple[Predictor, bool]:
@@ -109,6 +112,20 @@ class Surrogate:
             self._rates.append(float(rate) if slope.nan_to_num(0, 0, 0).any() else None)
         return self._rates[0] if self._rates else None
 
+    def replayed(self, purpose: Hashable, work: Work) -> Work:
+        """`work` on this predictor as a CUDA graph, or the graph made for that `purpose` before."""
+        if not (self.x.is_cuda and self._steady):
+            return work
+        self._recorded[purpose] = self._recorded.pop(purpose, None) or Replayed(work)
+        self._recorded = dict(list(self._recorded.items())[-_GRAPHS:])
+        return self._recorded[purpose]
+
+    @cached_property
+    def _steady(self) -> bool:
+        """Whether it answers alike twice. A graph would freeze what its own generator draws."""
+        passes = [logits_of(self.predictor, self._sample).detach() for _ in range(3)]
+        return not self.traits.random and all(agree(passes[0], each) for each in passes[1:])
+
     def _chunks(self, x: Tensor) -> list[slice]:
         if self.traits.coupled:
             return [slice(None)]
@@ -132,6 +149,16 @@ class Surrogate:
 
         A random predictor's is averaged over its draws, or the `most` that are allowed.
         """
+        self.count(len(x), most)
+        return self.slopes(x, rows, loss, exact, most)
+
+    def count(self, inputs: int, most: int | None) -> None:
+        self._report(self, inputs * min(self.draws, most or self.draws))
+
+    def slopes(
+        self, x: Tensor, rows: Tensor, loss: Loss, exact: bool, most: int | None
+    ) -> tuple[Tensor, Tensor]:
+        """`gradient`, without counting the work."""
         count = min(self.draws, most or self.draws)
         shortcuts = self.shortcuts.exact() if exact else self.shortcuts
         form, gradient, logits = self._differentiable[0], torch.zeros_like(x), []
@@ -142,7 +169,6 @@ class Surrogate:
                 gradient[part] += slope.nan_to_num(0, 0, 0)
                 draws.append(draw)
             logits.append(torch.stack(draws).mean(0))
-        self._report(self, len(x) * count)
         return torch.cat(logits), gradient
 
 

@@ -67,4 +67,4 @@ class Tuned(nn.Module):
     def forward(self, x: Tensor) -> Any:
         if self.weights.ndim == 1:
             return self.net(self.weights, x)
-        return self.net(self.weights[torch.arange(len(x)) % len(self.weights)], x)
+        return self.net(self.weights[torch.arange(len(x), device=x.device) % len(self.weights)], x)

@@ -1,19 +1,19 @@
-"""The fast path, for attacks and training alike: channels-last, bf16 and cache-sized chunks.
+"""The fast path, for attacks and training alike: channels-last, bf16, frozen layers and chunks.
 
 Each shortcut changes the arithmetic a little, so a probe admits it model by model.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from countermove.runtime.device import has_bf16
+from countermove.runtime.device import has_bf16, total_memory
+from countermove.runtime.frozen import Frozen
+from countermove.runtime.layout import ChannelsLast
 from countermove.runtime.predictor import Predictor, logits_of
 from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.traits import Footprint, Traits, traits_of
@@ -24,30 +24,16 @@ _LEAST_COSINE = 0.95
 _LEAST_BYTES_FOR_BF16 = 2**14  # Below this the casts cost more than they save
 
 
-class _ChannelsLast(TorchFunctionMode):
-    """Convolve in channels-last, also inside functions whose weights we can't reach."""
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if func is torch.conv2d and args and args[0].ndim == 4:
-            args = (args[0].to(memory_format=torch.channels_last), *args[1:])
-        elif func is F.group_norm and not args[0].requires_grad:
-            args = (args[0].contiguous(), *args[1:])  # Or its backward pass crashes the process
-        elif func is Tensor.view and not args[0].is_contiguous():
-            func = Tensor.reshape  # The usual x.view(len(x), -1) fails in this layout
-        return func(*args, **(kwargs or {}))
-
-
 @dataclass(frozen=True)
 class Shortcuts:
     channels_last: bool = False
     bf16: bool = False
     error: float = 0.0  # The largest change to a logit that the probe saw
+    frozen: Frozen | None = None
 
     def exact(self) -> "Shortcuts":
         """Those that change no more than the order of a sum."""
-        return Shortcuts(self.channels_last)
+        return Shortcuts(self.channels_last, frozen=self.frozen)
 
     @contextmanager
     def applied(self, device: torch.device) -> Iterator[None]:
@@ -57,7 +43,9 @@ class Shortcuts:
                     torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
                 )
             if self.channels_last:
-                stack.enter_context(_ChannelsLast())
+                stack.enter_context(ChannelsLast())
+            if self.frozen:
+                stack.enter_context(self.frozen)
             yield
 
 
@@ -65,7 +53,7 @@ def chunk_rows(footprint: Footprint, device: torch.device) -> int:
     """How many independent inputs to run at once."""
     if device.type == "cpu":  # The largest activation stays in the last-level cache
         return max(4, min(12 * 2**20 // footprint.largest, 2**29 // footprint.total))
-    return max(4, 2**32 // footprint.total)
+    return max(4, total_memory(device) // 16 // footprint.total)
 
 
 def input_gradient(

@@ -15,16 +15,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from countermove.runtime.device import total_memory
+
 Work = Callable[..., tuple[Tensor, ...]]
 
-MOST_BYTES = 2**31  # Of activations. A larger step keeps the GPU busy, and isn't worth the memory
+_MEMORY_SHARE = 0.25  # Work that allocates more than this in all keeps the GPU busy by itself
 _PLAIN_CALLS = 2  # With each shape, before a watched call and then the recording
 _turn = threading.RLock()  # The graphs share their scratch memory
 _inside = threading.local()
 
 
 class Replayed:
-    """`work`, a function of tensors that gives tensors. It may read and update others in place.
+    """`work`, a function of tensors that gives float tensors. It may update others in place.
 
     A replay runs no Python. So work is never recorded if it waits for the GPU, draws random numbers
     on the CPU, or changes what `watch` returns.
@@ -54,6 +56,7 @@ class Replayed:
 
     def _watched(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         before, mode = (self.watch(), _cpu_randomness()), torch.cuda.get_sync_debug_mode()
+        allowed = _allocated_so_far() + _MEMORY_SHARE * total_memory(inputs[0].device)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
@@ -62,7 +65,8 @@ class Replayed:
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
         waited = any("called a synchronizing" in str(warning.message) for warning in caught)
-        self.refused = waited or before != (self.watch(), _cpu_randomness())
+        changed = before != (self.watch(), _cpu_randomness())
+        self.refused = waited or changed or _allocated_so_far() > allowed
         return outputs
 
 
@@ -131,6 +135,10 @@ def _aside(device: torch.device) -> Iterator[None]:
     finally:
         _inside.work = False
         stream.synchronize()
+
+
+def _allocated_so_far() -> int:
+    return int(torch.cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"]["allocated"])
 
 
 def _cpu_randomness() -> object:

@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 from countermove.progress import track
 from countermove.runtime.fast import PROBE_ROWS, choose_shortcuts
 from countermove.runtime.predictor import Labelled, logits_of
-from countermove.runtime.replay import MOST_BYTES, Replayed, Work
+from countermove.runtime.replay import Replayed, Work
 from countermove.runtime.traits import footprint_of
 from countermove.settings import Settings
 
@@ -49,7 +49,6 @@ class Trainer:
         self.optimizer = _optimizer(recipe, self.layers)
         self.taken = 0
         self.schedule = _schedule(recipe, self.optimizer, self.taken)
-        self._small = footprint.total * recipe.minibatch <= MOST_BYTES
         self._last: tuple[StepLoss, list[nn.Parameter], Work] | None = None
 
     def step(self, loss: StepLoss, *inputs: Tensor) -> Tensor:
@@ -91,7 +90,7 @@ class Trainer:
         def addresses() -> list[int]:  # A layer may replace a buffer, and not update it in place
             return [buffer.data_ptr() for buffer in layers.buffers()]
 
-        return reached, Replayed(slopes, addresses) if self._small else slopes
+        return reached, Replayed(slopes, addresses)
 
     def moments(self) -> dict[str, Tensor]:
         """What the optimiser remembers of each weight."""
