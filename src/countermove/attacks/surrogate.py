@@ -17,6 +17,7 @@ from countermove.runtime.fast import (
     input_gradient,
     probe_loss,
 )
+from countermove.runtime.frozen import Frozen
 from countermove.runtime.predictor import Predictor, logits_of
 from countermove.runtime.replay import Replayed, Work
 from countermove.runtime.seeds import Seed, seeded
@@ -99,8 +100,10 @@ class Surrogate:
 
     @cached_property
     def shortcuts(self) -> Shortcuts:
-        form = self._differentiable[0]
-        return choose_shortcuts(form, self.x[:PROBE_ROWS], self.footprint, self._bf16)
+        form, x = self._differentiable[0], self.x[:PROBE_ROWS]
+        constant = form is self.predictor and not self.traits.random
+        frozen = Frozen.of(form, x) if constant else None
+        return choose_shortcuts(form, x, self.footprint, self._bf16, frozen)
 
     def doubt_rate(self, clean: Tensor) -> float | None:
         """The spread of the logits for each unit of doubt, if the doubt has a gradient."""
@@ -116,7 +119,7 @@ class Surrogate:
         """`work` on this predictor as a CUDA graph, or the graph made for that `purpose` before."""
         if not (self.x.is_cuda and self._steady):
             return work
-        self._recorded[purpose] = self._recorded.pop(purpose, None) or Replayed(work)
+        self._recorded[purpose] = self._recorded.pop(purpose, Replayed(work))
         self._recorded = dict(list(self._recorded.items())[-_GRAPHS:])
         return self._recorded[purpose]
 

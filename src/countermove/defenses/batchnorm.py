@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from countermove.defenses.parts import batch_norms, normalising
 from countermove.errors import InputError
+from countermove.runtime.fast import Shortened, shortcuts_by_make
 from countermove.runtime.predictor import Labelled
 from countermove.settings import Settings
 
@@ -16,11 +17,13 @@ class BatchNorm(Settings):
     default_batch_size: ClassVar[int] = 200
 
     statistics: Literal["batch", "median"] = "batch"
+    bf16: bool = False  # Where the hardware has it and the probe allows it
 
     def __call__(self, model: nn.Module, x: Tensor, source: Labelled | None = None) -> nn.Module:
         if not batch_norms(model):
             raise InputError("Test-batch BatchNorm needs a model with BatchNorm layers.")
-        return normalising(model.eval().requires_grad_(False), self.statistics)
+        live = normalising(model.eval().requires_grad_(False), self.statistics)
+        return Shortened(live, shortcuts_by_make(live, x, self.bf16))
 
 
 class MedBN(BatchNorm):

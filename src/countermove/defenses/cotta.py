@@ -33,7 +33,7 @@ class CoTTA(Online[CoTTAState]):
     flip: bool = True  # Whether views may be mirrored. Turn it off for digits and text
 
     def tunable(self, model: nn.Module) -> Tunable:
-        return Tunable(model, self.statistics)
+        return self.opening(model)
 
     def start(self, net: Tunable, x: Tensor, source: Labelled | None) -> CoTTAState:
         if self.confidence:

@@ -27,7 +27,7 @@ class DENT(Episodic):
             names = [n for n in names if model.get_submodule(n.rpartition(".")[0]) in layers]
         if not names:
             raise InputError("DENT needs BatchNorm layers, or per_input=False for other kinds.")
-        return Tunable(model, self.statistics, names)
+        return self.opening(model, names)
 
     def start(self, net: Tunable, x: Tensor, source: Labelled | None) -> Descent:
         return Descent(net.origin().repeat(len(x), 1) if self.per_input else net.origin())

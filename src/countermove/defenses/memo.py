@@ -20,9 +20,10 @@ class MEMO(Episodic):
     lr: PositiveFloat = 5e-3
     views: PositiveInt = 32
     flip: bool = True  # Whether views may be mirrored. Turn it off for digits and text
+    bf16: bool = True
 
     def tunable(self, model: nn.Module) -> Tunable:
-        return Tunable(model, self.statistics)
+        return self.opening(model)
 
     def episode(self, net: Tunable, x: Tensor, depth: int) -> nn.Module:
         require_images(x, self)

@@ -35,7 +35,7 @@ class SAR(Online[SARState]):
         names = [name for name in names if not any(f".{top}." in f".{name}" for top in self.frozen)]
         if not names:
             raise InputError(f"frozen={self.frozen} leaves SAR no layer to train. Pass frozen=().")
-        return Tunable(model, self.statistics, names)
+        return self.opening(model, names)
 
     def start(self, net: Tunable, x: Tensor, source: Labelled | None) -> SARState:
         return SARState(net.origin())

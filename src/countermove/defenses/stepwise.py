@@ -22,9 +22,15 @@ class Stepwise(Settings, Generic[State]):
     steps: PositiveInt = 1
     predict: Literal["before", "after"] = "before"  # The last update
     statistics: Statistics = "batch"
+    # For updates, where the hardware has it and the probe allows it. A prediction made "before"
+    # is the update's own pass, so it is in bf16 too.
+    bf16: bool = False
 
     def tunable(self, model: nn.Module) -> Tunable:
-        return Tunable(model, self.statistics, scales_and_shifts(model, self))
+        return self.opening(model, scales_and_shifts(model, self))
+
+    def opening(self, model: nn.Module, names: list[str] | None = None) -> Tunable:
+        return Tunable(model, self.statistics, names, self.bf16, self.predict == "before")
 
     @abstractmethod
     def start(self, net: Tunable, x: Tensor, source: Labelled | None) -> State: ...

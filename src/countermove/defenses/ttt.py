@@ -30,10 +30,10 @@ class _RotationHead(nn.Module):
 class _TwoHeaded(Tunable):
     """The classes, and in `rotation` the other head, as functions of the same weights."""
 
-    def __init__(self, model: nn.Module, statistics: Statistics) -> None:
+    def __init__(self, model: nn.Module, statistics: Statistics, bf16: bool) -> None:
         check_rotation_head(model)
         super().__init__(model, statistics)
-        self.rotation = Tunable(_RotationHead(model), statistics)
+        self.rotation = Tunable(_RotationHead(model), statistics, bf16=bf16)
 
 
 class _Rotating(Stepwise[Descent]):
@@ -44,9 +44,10 @@ class _Rotating(Stepwise[Descent]):
     lr: PositiveFloat = 1e-3
     views: PositiveInt = 32
     augment: bool = True  # Whether copies are shifted and mirrored. Turn it off for digits and text
+    bf16: bool = True
 
     def tunable(self, model: nn.Module) -> Tunable:
-        return _TwoHeaded(model, self.statistics)
+        return _TwoHeaded(model, self.statistics, self.bf16)
 
     def start(self, net: Tunable, x: Tensor, source: Labelled | None) -> Descent:
         check_square(x)

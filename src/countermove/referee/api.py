@@ -23,6 +23,7 @@ from countermove.referee.options import Options
 from countermove.referee.outcome import play_out, run_key
 from countermove.referee.result import Folder, Result, load_result, write_result
 from countermove.runtime.device import Device, choose_device, plain_autograd
+from countermove.runtime.heap import reused_heap
 from countermove.runtime.seeds import Seed, seeded
 from countermove.store.journal import Journal
 from countermove.store.run import open_run
@@ -202,7 +203,7 @@ def answers(
 def scope(options: Options, progress: bool | None) -> Iterator[Seed]:
     """Shut out the caller's random state and autograd mode, and give the root of all seeds."""
     root = Seed.secret() if options.seed is None else Seed(options.seed)
-    with plain_autograd(), seeded(root.child("referee")), showing(progress):
+    with plain_autograd(), reused_heap(), seeded(root.child("referee")), showing(progress):
         yield root
 
 

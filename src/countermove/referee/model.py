@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from countermove.errors import InputError
 from countermove.runtime.copies import private_copy
+from countermove.runtime.device import plain_autograd
 from countermove.runtime.fast import chunk_rows, sampled_traits
 from countermove.runtime.predictor import Predictor, as_logits, dtype_of, logits_of, scores_in
 from countermove.runtime.seeds import Seed, seeded
@@ -108,9 +110,9 @@ class Subject:
     model: nn.Module
     dtype: torch.dtype
     classes: int
-    traits: Traits
     footprint: Footprint
     chunk: int
+    sample: Tensor
 
     @classmethod
     def of(cls, model: nn.Module, x: Tensor) -> "Subject":
@@ -118,8 +120,14 @@ class Subject:
         probed, sample = private_copy(model, "the model"), x[:256].to(dtype)
         classes = _check_unchanging(probed, sample[[0, -1]]).shape[1]
         footprint = footprint_of(probed, sample)
-        traits = sampled_traits(probed, sample, footprint)
-        return cls(model, dtype, classes, traits, footprint, chunk_rows(footprint, x.device))
+        return cls(
+            model, dtype, classes, footprint, chunk_rows(footprint, x.device), sample.clone()
+        )
+
+    @cached_property
+    def traits(self) -> Traits:
+        with plain_autograd():
+            return sampled_traits(self.copy(), self.sample, self.footprint)
 
     def copy(self) -> nn.Module:
         return private_copy(self.model, "the model")

@@ -1,11 +1,12 @@
 """Private copies of other people's objects."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Sequence
 from types import CellType, FunctionType
 from typing import Any, TypeVar
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from countermove.errors import InputError
@@ -27,11 +28,24 @@ class _Detaching(TorchFunctionMode):
 def private_copy(value: T, what: str) -> T:
     try:
         with _Detaching():
-            return copy.deepcopy(value)
+            return copy.deepcopy(value, _head_start(value))
     except (TypeError, RuntimeError, copy.Error) as error:
         raise InputError(
             f"Every run gets its own copy of {what}, and copy.deepcopy fails on it: {error}"
         ) from error
+
+
+def _head_start(value: Any) -> dict[int, Any]:
+    """Copies of what `deepcopy` spends its time on in a network: empty hook tables, buffers."""
+    made: dict[int, Any] = {}
+    for layer in value.modules() if isinstance(value, nn.Module) else ():
+        for part in vars(layer).values():
+            if type(part) in (OrderedDict, set) and not part:
+                made[id(part)] = type(part)()
+        for part in layer._buffers.values():
+            if type(part) is Tensor and not (part.requires_grad or vars(part)):
+                made[id(part)] = part.clone()
+    return made
 
 
 class Closure:

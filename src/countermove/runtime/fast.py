@@ -3,25 +3,28 @@
 Each shortcut changes the arithmetic a little, so a probe admits it model by model.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from countermove.runtime.device import has_bf16, total_memory
+from countermove.runtime.device import has_bf16, plain_autograd, total_memory
 from countermove.runtime.frozen import Frozen
 from countermove.runtime.layout import ChannelsLast
 from countermove.runtime.predictor import Predictor, logits_of
 from countermove.runtime.seeds import Seed, seeded
-from countermove.runtime.traits import Footprint, Traits, traits_of
+from countermove.runtime.traits import Footprint, Traits, footprint_of, traits_of
 
 PROBE_ROWS = 16
 _LOGIT_TOLERANCE = 0.05  # Of the spread of the logits
 _LEAST_COSINE = 0.95
 _LEAST_BYTES_FOR_BF16 = 2**14  # Below this the casts cost more than they save
+_MAKES = 64  # The last ones probed are remembered
+_by_make: dict[Hashable, "Shortcuts"] = {}
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,21 @@ class Shortcuts:
                 stack.enter_context(
                     torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
                 )
-            if self.channels_last:
-                stack.enter_context(ChannelsLast())
-            if self.frozen:
-                stack.enter_context(self.frozen)
+            if self.frozen or self.channels_last:
+                stack.enter_context(self.frozen or ChannelsLast())
             yield
+
+
+class Shortened(nn.Module):
+    """`predictor`, always run with `shortcuts`."""
+
+    def __init__(self, predictor: Predictor, shortcuts: Shortcuts) -> None:
+        super().__init__()
+        self.predictor, self.shortcuts = predictor, shortcuts
+
+    def forward(self, x: Tensor) -> Any:
+        with self.shortcuts.applied(x.device):
+            return self.predictor(x)
 
 
 def chunk_rows(footprint: Footprint, device: torch.device) -> int:
@@ -76,13 +89,22 @@ def probe_loss(logits: Tensor) -> Tensor:
 
 
 def choose_shortcuts(
-    predictor: Predictor, x: Tensor, footprint: Footprint, bf16: bool = True
+    predictor: Predictor,
+    x: Tensor,
+    footprint: Footprint,
+    bf16: bool = True,
+    frozen: Frozen | None = None,
 ) -> Shortcuts:
     """The fastest shortcuts that keep the logits and the gradient's direction on `x`."""
     images = x.ndim == 4
     bf16 = bf16 and x.dtype == torch.float32 and has_bf16(x.device)
     bf16 = bf16 and footprint.total >= _LEAST_BYTES_FOR_BF16
-    candidates = [Shortcuts(images, bf16=True)] * bf16 + [Shortcuts(channels_last=True)] * images
+    candidates = [
+        Shortcuts(images, low, frozen=layers)
+        for layers in dict.fromkeys([frozen, None])
+        for low in dict.fromkeys([bf16, False])
+        if images or low or layers
+    ]
 
     def run(shortcuts: Shortcuts) -> tuple[Tensor, Tensor]:
         with seeded(Seed(0)):
@@ -99,8 +121,25 @@ def choose_shortcuts(
         error = float((logits - exact[0]).abs().max())
         cosine = float(F.cosine_similarity(gradient, exact[1], eps=1e-30).mean())
         if error <= _LOGIT_TOLERANCE * float(exact[0].abs().max()) and cosine >= _LEAST_COSINE:
-            return Shortcuts(candidate.channels_last, candidate.bf16, error)
+            return replace(candidate, error=error)
     return Shortcuts()
+
+
+def shortcuts_by_make(model: nn.Module, like: Tensor, bf16: bool) -> Shortcuts:
+    """For a defense, which gets a new copy of its model at every call. It is probed once, on
+    noise, so that the answer doesn't depend on which batch came first."""
+    # On a GPU Python sets the pace, and every shortcut adds to its work.
+    if like.is_cuda or like.dtype != torch.float32:
+        return Shortcuts()
+    weights = [weight.detach().sum() for weight in model.parameters()]
+    make = *map(type, model.modules()), float(sum(weights)), like.shape[1:], bf16
+    if make not in _by_make:
+        noise = torch.rand(4, *like.shape[1:], generator=Seed(0).generator()).to(like)
+        with plain_autograd():
+            _by_make[make] = choose_shortcuts(model, noise, footprint_of(model, noise), bf16)
+        if len(_by_make) > _MAKES:
+            del _by_make[next(iter(_by_make))]
+    return _by_make[make]
 
 
 def sampled_traits(model: Predictor, x: Tensor, footprint: Footprint) -> Traits:

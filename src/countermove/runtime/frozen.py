@@ -131,7 +131,7 @@ def _suits(call: _Call) -> bool:
     return called_as_by_modules and call.args[0].ndim == 4 and not isinstance(call.args[4], str)
 
 
-class Frozen(TorchFunctionMode):
+class Frozen(ChannelsLast):
     """While this is entered, the chains run as one layer each, in autocast's precision."""
 
     def __init__(self, chains: dict[Hashable, _Chain]) -> None:
@@ -147,7 +147,7 @@ class Frozen(TorchFunctionMode):
                 frozen = cls._of_constants(_chains(predictor, x[-2:]), _chains(predictor, x[:3]))
                 if frozen is None:
                     return None
-                with ChannelsLast(), frozen:
+                with frozen:
                     logits = logits_of(predictor, x)
                 return frozen if agree(logits_of(predictor, x), logits, rounding(x)) else None
         except Exception:  # The model's code, or this build of torch, doesn't allow it
@@ -178,4 +178,4 @@ class Frozen(TorchFunctionMode):
             if not done[1]:
                 del self.ahead[id(args[0])]
             return args[0]
-        return func(*args, **(kwargs or {}))
+        return super().__torch_function__(func, types, args, kwargs)

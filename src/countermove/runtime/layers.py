@@ -7,7 +7,7 @@ kernel. No gradient leads to the weights.
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import isqrt
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -60,14 +60,14 @@ class Layer:
         if self.geometry is None:
             if self._packed is None:
                 self._packed = onednn._reorder_linear_weight(self.weight, x[..., 0].numel())
-            y: Tensor = onednn._linear_pointwise(x, self._packed, self.bias, *after)
-            return y
+            return cast(Tensor, onednn._linear_pointwise(x, self._packed, self.bias, *after))
         stride, padding, dilation, groups = self.geometry
         shape = padding, stride, dilation, groups
         if self._packed is None:
             self._packed = onednn._reorder_convolution_weight(self.weight, *shape, x.shape)
-        y = onednn._convolution_pointwise(x, self._packed, self.bias, *shape, *after)
-        return y
+        return cast(
+            Tensor, onednn._convolution_pointwise(x, self._packed, self.bias, *shape, *after)
+        )
 
     def backward(self, gradient: Tensor, x: Tensor) -> Tensor:
         """From the gradient at the output to that at the input `x`."""
@@ -101,11 +101,13 @@ class Layer:
         weight = padded[:, :, rows[:, None, :, None], columns[None, :, None, :]]
         weight = weight.permute(0, 2, 3, 1, 4, 5).flatten(0, 2).contiguous()
         mirror = Layer(weight, None, Geometry((jump, jump), (top, left))).forward
-        if block == 1:
-            return mirror
-        return lambda gradient: F.pixel_shuffle(mirror(gradient), block)[
-            :, :, : inputs[0], : inputs[1]
-        ]
+
+        def backward(gradient: Tensor) -> Tensor:
+            blocks = mirror(gradient)
+            pixels = F.pixel_shuffle(blocks, block) if block > 1 else blocks
+            return pixels[:, :, : inputs[0], : inputs[1]]
+
+        return backward
 
 
 def _has_mirror(geometry: Geometry, channels: int) -> bool:
@@ -121,7 +123,8 @@ def _taps(
     block = stride * jump
     last = (block - 1 + padding) // stride
     # Far enough back for the kernel, and for the padded outputs to reach the last block.
-    back = max((kernel - 1 - padding) // stride, (inputs - 1) // block * jump + last + 1 - outputs)
+    reach = (inputs - 1) // block * jump + last + 1 - outputs
+    back = max((kernel - 1 - padding) // stride, reach, 0)
     taps = torch.arange(block)[:, None] + padding - stride * torch.arange(-back, last + 1)
     return taps.masked_fill((taps < 0) | (taps >= kernel), -1), back
 

@@ -22,5 +22,3 @@ class ChannelsLast(TorchFunctionMode):
         elif func is Tensor.view and not args[0].is_contiguous():
             func = Tensor.reshape  # The usual x.view(len(x), -1) fails in this layout
         return func(*args, **(kwargs or {}))
-
-

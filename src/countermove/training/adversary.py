@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 from countermove.ascent import FixedStep, Reading, ascend
 from countermove.runtime.fast import Shortcuts, input_gradient
+from countermove.runtime.frozen import Frozen
 from countermove.threat import Threat
+
+_STEPS_TO_FREEZE = 4  # Fewer don't repay folding the layers
 
 
 def adversarial_examples(
@@ -50,11 +53,13 @@ def maximise(
     rule = FixedStep(2.5 / max(steps, 2) if step_size is None else step_size / threat.eps)
 
     def objective(points: Tensor, rows: Tensor) -> Reading:
-        _, gradient = input_gradient(model, points, loss, Shortcuts())
+        _, gradient = input_gradient(model, points, loss, shortcuts)
         # Only the last iterate is wanted, so nothing reads the loss.
         return Reading(points.new_zeros(len(rows)), gradient.nan_to_num_())
 
     with evaluating(model), torch.enable_grad():
+        repays = steps >= _STEPS_TO_FREEZE and not x.is_cuda
+        shortcuts = Shortcuts(frozen=Frozen.of(model, x[:4].detach()) if repays else None)
         return ascend(objective, ball, rule, ball.project(start), steps, keep_best=False)
 
 

@@ -18,6 +18,7 @@ from countermove.progress import say, showing
 from countermove.referee.model import Subject, in_layout, precision, private_model
 from countermove.referee.options import Options, read_threat
 from countermove.runtime.device import Device, choose_device, plain_autograd
+from countermove.runtime.heap import reused_heap
 from countermove.runtime.predictor import Labelled
 from countermove.runtime.seeds import Seed, seeded
 from countermove.settings import Settings
@@ -74,7 +75,7 @@ def train(
     chosen = method_named(method, **settings)
     threat = _threat(chosen, eps, options)
     root = Seed.secret() if options.seed is None else Seed(options.seed)
-    with plain_autograd(), seeded(root.child("set-up")), showing(progress):
+    with plain_autograd(), reused_heap(), seeded(root.child("set-up")), showing(progress):
         device = choose_device(device)
         model = private_model(model, device)
         if next(model.parameters(), None) is None:
