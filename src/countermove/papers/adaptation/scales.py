@@ -79,16 +79,17 @@ def _paper() -> Setup:
 
 
 def _laptop() -> Setup:
-    def dann(steps: int) -> DANN:
-        return DANN(steps=steps, lr=0.01, reversal=0.3)
-
     mild = _pgd(3, epochs=1)  # Enough for a budget that leaves a digit as it is
     digits = _DIGIT_ATTACKS | {
         "standard": {"epochs": 1},
         "adversarial": mild,
         "adversarial_l2": mild,
     }
-    mnist = {"adversarial": _pgd(10, epochs=6, minibatch=64), "dann": dann(600)}
+    mnist = {
+        "adversarial": _pgd(10, epochs=6, minibatch=64),
+        "dann": DANN(steps=600, lr=0.01, reversal=0.3),
+    }
+    mnist_m = {"dann": DANN(steps=1000, minibatch=128, lr=0.01, reversal=0.3, weight_decay=3e-4)}
     cifar = _CIFAR_ATTACKS | {
         "network": Network(name="cifar_net", shape={"width": 16}),
         "robust_network": Network(name="cifar_net", shape={"width": 32}),
@@ -101,7 +102,7 @@ def _laptop() -> Setup:
         pairs=_pairs(
             "regenerated",
             _networks("digit_net", channels=1) | digits | mnist,
-            _networks("digit_net", channels=3) | digits | {"dann": dann(1500)},
+            _networks("digit_net", channels=3) | digits | mnist_m,
             cifar,
             inputs=1000,
         ),
@@ -110,7 +111,7 @@ def _laptop() -> Setup:
             standard={"epochs": 4, "augment": True},
             adversarial=_pgd(2, epochs=10, lr=1e-3, bf16=False),  # A higher rate learns nothing
             defenses=(TTT(steps=3, views=16), OnlineTTT(views=16)),
-            inputs=200,
+            inputs=100,
         ),
         fpam_rounds=8,
         jfpam_rounds=50,
