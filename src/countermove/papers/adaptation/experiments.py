@@ -168,22 +168,22 @@ def _experiment(
     shared = "if run alone, and less after others that share its work."
     costs: dict[Scale, str] = {
         "laptop": f"an estimated {minutes} minutes on one core {shared}",
-        "paper": f"an estimated {hours} hours on an H100 {shared} A CPU would take years.",
+        "paper": f"an estimated {hours} hours on an H100 {shared} It is beyond a CPU.",
     }
     name, run = lines.__name__.replace("_", "-"), partial(_findings, lines, plot)
     return Reproduction(name, about, run, SCALES, costs, partial(_tasks, lines))
 
 
 EXPERIMENTS = [
-    _experiment(table_1, "DANN and adversarial training under L∞ transfer attacks", 0, 0),
-    _experiment(table_2, "DANN under FPAM, round by round", 0, 0),
-    _experiment(table_3, "DANN under J-FPAM", 0, 0),
-    _experiment(table_4, "Adversarial training on each domain's own labels", 0, 0),
-    _experiment(table_5, "DANN and adversarial training at each severity of fog", 0, 0),
-    _experiment(table_6, "Table 1 in L2", 0, 0),
-    _experiment(figure_1, "DANN on smaller test sets", 0, 0, figures.by_size),
-    _experiment(figure_2, "FPAM's rounds, plotted", 0, 0, figures.by_round),
-    _experiment(minimax, "The model that DANN returns, attacked on fresh inputs", 0, 0),
-    _experiment(ttt, "TTT on a standard and an adversarially trained base", 0, 0),
-    _experiment(conjecture_1, "Whether DANN is robust where it adapts: MNIST-M", 0, 0),
+    _experiment(table_1, "DANN and adversarial training under L∞ transfer attacks", 90, 6),
+    _experiment(table_2, "DANN under FPAM, round by round", 100, 7),
+    _experiment(table_3, "DANN under J-FPAM", 55, 6),
+    _experiment(table_4, "Adversarial training on each domain's own labels", 35, 3),
+    _experiment(table_5, "DANN and adversarial training at each severity of fog", 75, 7),
+    _experiment(table_6, "Table 1 in L2", 60, 6),
+    _experiment(figure_1, "DANN on smaller test sets", 45, 6, figures.by_size),
+    _experiment(figure_2, "FPAM's rounds, plotted", 100, 7, figures.by_round),
+    _experiment(minimax, "The model that DANN returns, attacked on fresh inputs", 115, 7),
+    _experiment(ttt, "TTT on a standard and an adversarially trained base", 35, 300),
+    _experiment(conjecture_1, "Whether DANN is robust where it adapts: MNIST-M", 45, 3),
 ]
