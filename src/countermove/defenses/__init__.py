@@ -9,6 +9,7 @@ from countermove.defenses.memo import MEMO
 from countermove.defenses.rejection import Unstable
 from countermove.defenses.retrain import Retrain
 from countermove.defenses.rmc import RMC
+from countermove.defenses.robust_norm import RobustNorm
 from countermove.defenses.sar import SAR
 from countermove.defenses.self_adapting import SelfAdapting
 from countermove.defenses.tent import Tent
@@ -33,6 +34,7 @@ __all__ = [
     "MedBN",
     "OnlineTTT",
     "Retrain",
+    "RobustNorm",
     "SelfAdapting",
     "Tent",
     "Unstable",
