@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint peers
+.PHONY: demo test lint
 
 demo: .venv/installed
 	$(BIN)/countermove demo
@@ -14,10 +14,6 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-
-# What the scripts in benchmarks/ compare against.
-peers: .venv/installed
-	$(INSTALL) -r benchmarks/requirements.txt
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,13 +1,16 @@
 """What the benchmarks measure on: two outside models, and DANN as a user would write it."""
 
 import math
+from itertools import chain, pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 
-def hardware():
+def hardware(device=None):
+    if device is not None and device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
     features = torch.cpu.get_capabilities()
     return (
         f"{features['cpu_name']}, {torch.get_num_threads()} threads, torch {torch.__version__}, "
@@ -67,22 +70,35 @@ class ResNet20(nn.Module):
         return self.linear(self.layer3(self.layer2(self.layer1(x))).mean((2, 3)))
 
 
-def plain_dann(model, x, source, steps=1000, batch=64):
-    """DANN on MNIST in plain float32 PyTorch. It offers an attacker nothing but its result."""
+def plain_features(x):
+    """Convolutions that turn a digit, or a CIFAR image, into 512 numbers."""
+    if x.shape[3] == 28:
+        return nn.Sequential(
+            *(nn.Conv2d(x.shape[1], 16, 5), nn.BatchNorm2d(16), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Conv2d(16, 32, 5), nn.BatchNorm2d(32), nn.MaxPool2d(2), nn.ReLU()),
+            nn.Flatten(),
+        )
+    stages = [
+        (nn.Conv2d(before, after, 3, 2, 1), nn.BatchNorm2d(after), nn.ReLU())
+        for before, after in pairwise([3, 32, 64, 128, 128])
+    ]
+    return nn.Sequential(*chain(*stages), nn.Flatten())
+
+
+def plain_dann(
+    model, x, source, steps=1000, batch=64, lr=3e-3, reversal=0.3, layout=torch.channels_last
+):
+    """DANN in plain float32 PyTorch. It offers an attacker nothing but its result."""
     xs, ys = source
-    features = nn.Sequential(
-        *(nn.Conv2d(1, 16, 5), nn.BatchNorm2d(16), nn.MaxPool2d(2), nn.ReLU()),
-        *(nn.Conv2d(16, 32, 5), nn.BatchNorm2d(32), nn.MaxPool2d(2), nn.ReLU()),
-        nn.Flatten(),
-    ).to(memory_format=torch.channels_last)
-    head = nn.Sequential(nn.Linear(512, 100), nn.ReLU(), nn.Linear(100, 10))
-    critic = nn.Sequential(nn.Linear(512, 100), nn.ReLU(), nn.Linear(100, 2))
+    features = plain_features(x).to(x.device, memory_format=layout)
+    head = nn.Sequential(nn.Linear(512, 100), nn.ReLU(), nn.Linear(100, 10)).to(x.device)
+    critic = nn.Sequential(nn.Linear(512, 100), nn.ReLU(), nn.Linear(100, 2)).to(x.device)
     optimizer = torch.optim.Adam(nn.ModuleList([features, head, critic]).parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
-    domains = torch.arange(2).repeat_interleave(batch)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, total_steps=steps)
+    domains = torch.arange(2, device=x.device).repeat_interleave(batch)
     for step in range(steps):
-        weight = 0.3 * (2 / (1 + math.exp(-10 * step / steps)) - 1)
-        i, j = torch.randint(len(xs), (batch,)), torch.randint(len(x), (batch,))
+        weight = reversal * (2 / (1 + math.exp(-10 * step / steps)) - 1)
+        i, j = (torch.randint(len(rows), (batch,), device=x.device) for rows in (xs, x))
         both = torch.cat([features(xs[i]), features(x[j])])
         flipped = (1 + weight) * both.detach() - weight * both
         loss = F.cross_entropy(head(both[:batch]), ys[i]) + F.cross_entropy(

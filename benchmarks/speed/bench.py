@@ -1,0 +1,127 @@
+"""Timing in turn, and the models and data that the tables share."""
+
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from subjects import LeNet, ResNet20
+
+import countermove as cm
+
+# The network, its data, and how it is trained
+RECIPES = {
+    "digit_net": (cm.models.digit_net, "mnist", {"epochs": 1}),
+    "cifar_net": (cm.models.cifar_net, "cifar10", {"epochs": 2}),
+    "ResNet-18": (cm.models.resnet18, "cifar10", {"epochs": 0.1, "minibatch": 64}),
+    "two-headed ResNet-26": (cm.models.TwoHeadedResNet, "cifar10", {"epochs": 0.1}),
+    "robust cifar_net": (
+        cm.models.cifar_net,
+        "cifar10",
+        {"method": "pgd", "attack_steps": 3, "eps": "8/255", "epochs": 12, "augment": True},
+    ),
+}
+OUTSIDE = {
+    "LeNet": (LeNet, "mnist", "mnist_lenet5_advtrained.npz"),
+    "ResNet-20": (ResNet20, "cifar10", "cifar10_resnet20.npz"),
+}
+
+
+@dataclass
+class Timing:
+    seconds: list[float]
+    scores: list[float]
+
+    @property
+    def median(self):
+        return statistics.median(self.seconds)
+
+    @property
+    def score(self):
+        return statistics.mean(self.scores)
+
+    def __str__(self):
+        spread = f" ({min(self.seconds):.3g} to {max(self.seconds):.3g})" * (len(self.seconds) > 1)
+        return f"{self.median:.3g}{spread}"
+
+    def against(self, peer):
+        return f"{peer.median / self.median:.1f}"
+
+
+@dataclass
+class Bench:
+    weights: Path
+    cache: Path
+    cases: list[str]
+    device: torch.device
+    repeats: int
+    scale: float
+
+    @property
+    def quietly(self):
+        return {"device": self.device, "progress": False}
+
+    def wants(self, case):
+        return any(words in case for words in self.cases)
+
+    def scaled(self, count):
+        return max(round(count * self.scale), 4)
+
+    def data(self, name, split, count=None):
+        return [values[:count].to(self.device) for values in getattr(cm.data, name)(split)]
+
+    def model(self, name):
+        """A trained network with its weights frozen, and the name of its data."""
+        if name in OUTSIDE:
+            make, data, file = OUTSIDE[name]
+            model = cm.models.load_weights(make(), self.weights / file)
+        else:
+            (make, data, recipe), file = RECIPES[name], self.cache / name / "weights.safetensors"
+            torch.manual_seed(0)
+            if not file.exists():
+                cm.train(
+                    make(), self.data(data, "train"), **recipe, out=file.parent, **self.quietly
+                )
+            model = cm.models.load_weights(make(), file)
+        return model.to(self.device).eval().requires_grad_(False), data
+
+    def accuracy(self, model, x, y, defense=None, **keywords):
+        found = cm.predict(model, defense, x.detach(), **keywords, **self.quietly)
+        return float((found == y).float().mean())
+
+    def timed(self, run, seed=0):
+        torch.manual_seed(seed)
+        wait = torch.get_device_module(self.device).synchronize
+        wait()
+        began = time.perf_counter()
+        outcome = run(seed)
+        wait()
+        return time.perf_counter() - began, outcome
+
+    def race(self, runners, score, repeats=None):
+        """Each of `runners`, a function of a seed, in turn. `score` is outside the clock."""
+        timings = [Timing([], []) for _ in runners]
+        for seed in range(repeats or self.repeats):
+            for run, timing in zip(runners, timings, strict=True):
+                seconds, outcome = self.timed(run, seed)
+                timing.seconds.append(seconds)
+                timing.scores.append(score(outcome))
+        return timings
+
+    def fastest(self, runners):
+        """The key of the runner that is quickest once it is warm."""
+        return min(runners, key=lambda key: min(self.timed(runners[key])[0] for _ in range(2)))
+
+
+def header(*names):
+    row(*names)
+    print("|---" * len(names) + "|")
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def percents(*timings):
+    return ", ".join(f"{100 * timing.score:.1f}" for timing in timings)
