@@ -105,6 +105,12 @@ class Surrogate:
         frozen = Frozen.of(form, x) if constant else None
         return choose_shortcuts(form, x, self.footprint, self._bf16, frozen)
 
+    @cached_property
+    def spread(self) -> float:
+        """How far apart an input's logits typically are."""
+        logits = self.logits(self._sample)
+        return float(logits[:, : logits.shape[1] - self.traits.abstains].std(1).mean())
+
     def doubt_rate(self, clean: Tensor) -> float | None:
         """The spread of the logits for each unit of doubt, if the doubt has a gradient."""
         if self.traits.abstains and not self._rates:

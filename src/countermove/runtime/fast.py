@@ -11,11 +11,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from countermove.runtime.device import has_bf16, plain_autograd, total_memory
 from countermove.runtime.frozen import Frozen
 from countermove.runtime.layout import ChannelsLast
-from countermove.runtime.predictor import Predictor, logits_of
+from countermove.runtime.predictor import Predictor, as_logits
 from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.traits import Footprint, Traits, footprint_of, traits_of
 
@@ -45,6 +46,8 @@ class Shortcuts:
                 stack.enter_context(
                     torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
                 )
+                if device.type == "cpu":  # Its fused attention is slower in bf16 than in float32
+                    stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             if self.frozen or self.channels_last:
                 stack.enter_context(self.frozen or ChannelsLast())
             yield
@@ -75,7 +78,8 @@ def input_gradient(
     """The logits at `x` and the gradient of the summed loss. No weight's gradient is computed."""
     x = x.detach().requires_grad_()
     with shortcuts.applied(x.device):
-        logits = logits_of(predictor, x)
+        output = predictor(x.clone())
+    logits = as_logits(output, len(x)).to(x.device)
     if not logits.requires_grad:
         return logits, torch.zeros_like(x)
     (gradient,) = torch.autograd.grad(loss(logits).sum(), x, materialize_grads=True)
@@ -99,11 +103,11 @@ def choose_shortcuts(
     images = x.ndim == 4
     bf16 = bf16 and x.dtype == torch.float32 and has_bf16(x.device)
     bf16 = bf16 and footprint.total >= _LEAST_BYTES_FOR_BF16
+    forms = [(frozen, True), (frozen.with_exact_start(), True), (frozen, False)] if frozen else []
     candidates = [
         Shortcuts(images, low, frozen=layers)
-        for layers in dict.fromkeys([frozen, None])
-        for low in dict.fromkeys([bf16, False])
-        if images or low or layers
+        for layers, low in [*forms, (None, True), (None, False)]
+        if (bf16 or not low) and (images or low or layers)
     ]
 
     def run(shortcuts: Shortcuts) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ The layers are found by watching the predictor run, so it may be any function.
 """
 
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -134,9 +135,9 @@ def _suits(call: _Call) -> bool:
 class Frozen(ChannelsLast):
     """While this is entered, the chains run as one layer each, in autocast's precision."""
 
-    def __init__(self, chains: dict[Hashable, _Chain]) -> None:
+    def __init__(self, chains: dict[Hashable, _Chain], exact: _Chain | None = None) -> None:
         super().__init__()
-        self.chains = chains
+        self.chains, self.exact = chains, exact
         self.ahead: dict[int, tuple[Tensor, list[Any]]] = {}  # What each result has had already
 
     @classmethod
@@ -163,13 +164,20 @@ class Frozen(ChannelsLast):
         size = sum(chain.call.args[1].nbytes for chain in chains.values())
         return cls(chains) if 0 < size <= _MOST_BYTES else None
 
+    def with_exact_start(self) -> "Frozen":
+        """The first layer keeps its precision. Rounding it makes ties for max pooling, most of all
+        in a model that has learnt to threshold its input."""
+        return Frozen(self.chains, next(iter(self.chains.values())))
+
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if func in _WEIGHTED and (chain := self.chains.get(_Call(func, args, kwargs or {}).key)):
             device = args[0].device.type
-            cast = torch.is_autocast_enabled(device)
-            y = chain.layer(torch.get_autocast_dtype(device) if cast else args[1].dtype)(args[0])
+            cast = torch.is_autocast_enabled(device) and chain is not self.exact
+            layer = chain.layer(torch.get_autocast_dtype(device) if cast else args[1].dtype)
+            with torch.autocast(device, enabled=False) if chain is self.exact else nullcontext():
+                y = layer(args[0])
             if chain.absorbed:
                 self.ahead[id(y)] = y, [call.func for call in chain.absorbed]
             return y

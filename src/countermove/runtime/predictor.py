@@ -74,6 +74,8 @@ def as_logits(output: Any, rows: int) -> Tensor:
     scores = scores.flatten(1).to(torch.promote_types(scores.dtype, torch.float32))
     # Probabilities flatten every loss. Their logarithm keeps each prediction as it is.
     is_softmax = (scores >= 0).all() & ((scores.sum(1) - 1).abs() < 0.01).all()
+    if not scores.is_cuda and not is_softmax:  # On a GPU, asking would stall it
+        return scores
     return torch.where(is_softmax, scores.clamp(min=1e-37).log(), scores)
 
 

@@ -43,7 +43,8 @@ class Pool(Tactic):
         start, rule = tried[-1].batch if tried else view.x, MomentumStep()
         if any(each.tactic != self.name for each in tried):  # Don't undo another tactic's wins
             start, rule = start if tried[-1].tactic == self.name else campaign.best.batch, GENTLE
-        return against_pool(view, campaign.pool, view.goal.log_odds, start, self.effort.steps, rule)
+        loss, steps = view.goal.log_odds, self.effort.steps
+        return against_pool(view, campaign.pool, loss, start, steps, rule, None, not campaign.known)
 
 
 class Untouched(Tactic):
