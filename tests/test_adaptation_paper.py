@@ -1,5 +1,6 @@
 """The first paper's deep learning experiments: their settings, arithmetic and saved results."""
 
+import runpy
 from collections import Counter
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from conftest import refusal
 
 from countermove.papers import Job
 from countermove.papers.adaptation import EXPERIMENTS
-from countermove.papers.adaptation.claims import Claim
+from countermove.papers.adaptation.claims import Claim, verdicts
 from countermove.papers.adaptation.domains import Domain
 from countermove.papers.adaptation.estimates import Estimate, paired_gain
 from countermove.papers.adaptation.scales import SCALES
@@ -73,3 +74,15 @@ def test_a_paired_gain_counts_only_the_inputs_that_changed():
 def test_a_verdict_needs_the_whole_interval(bar, margin, verdict):
     row = Estimate(0.5, 0.4, 0.6).cells("strongest")
     assert Claim("", "", row, bar, margin).verdict("strongest") == verdict
+
+
+def test_the_results_page_is_what_the_saved_results_give():
+    page = runpy.run_path(str(ROOT / "results" / "adaptation.py"))["page"]()
+    assert page == (ROOT / "docs" / "adaptation-results.md").read_text("utf-8")
+
+
+def test_work_that_is_not_done_gives_no_figure_and_no_verdict(tmp_path):
+    job = Job(Seed(0), torch.device("cpu"), tmp_path)
+    results = {one.name: one.run(SCALES["laptop"], job).rows for one in EXPERIMENTS}
+    assert {row["paper_attack"] for rows in results.values() for row in rows} == {"not yet run"}
+    assert {cell for row in verdicts(results).rows for cell in row[2:]} == {"not yet run", ""}

@@ -11,6 +11,7 @@ from conftest import command
 from countermove.gaussian import Theorem1, positive_share
 from countermove.papers import reproductions
 from countermove.papers.adaptation import EXPERIMENTS
+from countermove.papers.adaptation.claims import verdicts
 from countermove.papers.plots import select
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -82,4 +83,6 @@ def test_the_first_papers_three_columns(smoke):
     assert [row["published"] for row in first[:3]] == [0.9879, 0.9814, 0.6273]
     assert [row["published"] for row in second[:3]] == [0.9857, 0.9885, 0.5637]
     assert all(row["strongest"] != "" and row["clean"] != "" for row in first)
+    judged = verdicts({name: done["rows"] for name, done in smoke.items()})
+    assert "not yet run" not in judged.markdown()
     assert second == [row for row in smoke["figure-2"]["rows"] if row["k"]]

@@ -1,19 +1,21 @@
 """The paper's claims, each as a difference that must be positive, and what the results say."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from countermove.papers.adaptation.estimates import Estimate
-from countermove.papers.adaptation.lines import COLUMNS
+from countermove.papers.adaptation.lines import COLUMNS, NOT_RUN
 from countermove.papers.reproduction import Row
 from countermove.report.tables import Table
 
-Verdict = Literal["held", "failed", "can't be judged"]
-Results = Mapping[str, list[Row]]
+Verdict = Literal["held", "failed", "can't be judged", "not yet run"]
+Claims = Iterator["Claim"]
 
 CHANCE = 0.1  # What a constant answer keeps under any attack. "Nontrivial" is more than this
 NEAR = 0.05  # Our reading of "comparable", "roughly the same" and "close to 0%"
+_PAPERS = ("paper_attack",)  # For a claim about the paper's own attack, or about none
 
 
 @dataclass(frozen=True)
@@ -30,19 +32,16 @@ class Claim:
 
     def verdict(self, column: str) -> Verdict:
         more, less = (_estimate(side, column + self.suffix) for side in (self.more, self.less))
+        if more is None or less is None:
+            return NOT_RUN
         lead = more.minus(less)
         if lead.low > self.margin:
             return "held"
         return "failed" if lead.high < self.margin else "can't be judged"
 
 
-def _estimate(side: Row | float, column: str) -> Estimate:
-    if not isinstance(side, dict):
-        return Estimate(side, side, side)
-    # A line with no attack is the same in both columns.
-    found = Estimate.read(side, column) or Estimate.read(side, "paper_attack")
-    assert found is not None
-    return found
+def _estimate(side: Row | float, column: str) -> Estimate | None:
+    return Estimate.read(side, column) if isinstance(side, dict) else Estimate(side, side, side)
 
 
 def _grouped(rows: list[Row], key: str = "data") -> Iterator[tuple[str, list[Row]]]:
@@ -50,7 +49,7 @@ def _grouped(rows: list[Row], key: str = "data") -> Iterator[tuple[str, list[Row
         yield str(value), [row for row in rows if row[key] == value]
 
 
-def _against_adv_s(rows: list[Row], where: str) -> Iterator[Claim]:
+def _against_adv_s(where: str, rows: list[Row]) -> Claims:
     for data, (dann, adv_s) in _grouped(rows):
         if " to " in data:
             yield Claim(f"{where}: DANN beats AdvS across domains", data, dann, adv_s)
@@ -58,44 +57,71 @@ def _against_adv_s(rows: list[Row], where: str) -> Iterator[Claim]:
             yield Claim(f"{where}: DANN is comparable to AdvS", data, dann, adv_s, -NEAR)
 
 
-def claims(results: Results) -> Iterator[Claim]:
-    games, paper_only = list(_grouped(results["minimax"])), ("paper_attack",)
-    for data, (_, minimax) in games:
+def _minimax(rows: list[Row]) -> Claims:
+    for data, (_, minimax) in _grouped(rows):
         yield Claim("The adapted model has no robustness of its own", data, NEAR, minimax)
-    for data, (maximin, minimax) in games:
+    for data, (maximin, minimax) in _grouped(rows):
         yield Claim("DANN is more robust in maximin than in minimax", data, maximin, minimax)
-    yield from _against_adv_s(results["table-1"], "Table 1")
-    for data, rows in _grouped(results["table-2"]):
-        yield Claim("Table 2: DANN's robustness is nontrivial", data, rows[-1], CHANCE)
-    for data, (_, joint) in _grouped(results["table-3"]):
-        yield Claim("Table 3: it stays so under J-FPAM", data, joint, CHANCE, columns=paper_only)
-    for data, (fpam, joint) in _grouped(results["table-3"]):
-        yield Claim("Table 3: J-FPAM beats FPAM", data, fpam, joint, columns=paper_only)
-    for severity, (_, adv_t, dann, _) in _grouped(results["table-5"], "severity"):
+
+
+def _table_2(rows: list[Row]) -> Claims:
+    for data, (*_, last) in _grouped(rows):
+        yield Claim("Table 2: DANN's robustness is nontrivial", data, last, CHANCE)
+
+
+def _table_3(rows: list[Row]) -> Claims:
+    for data, (_, joint) in _grouped(rows):
+        yield Claim("Table 3: it is so under J-FPAM too", data, joint, CHANCE, columns=_PAPERS)
+    for data, (fpam, joint) in _grouped(rows):
+        yield Claim("Table 3: J-FPAM is stronger than FPAM", data, fpam, joint, columns=_PAPERS)
+
+
+def _table_5(rows: list[Row]) -> Claims:
+    for severity, (_, adv_t, dann, _) in _grouped(rows, "severity"):
         yield Claim("Table 5: DANN beats even AdvT", f"Severity {severity}", dann, adv_t)
-    yield from _against_adv_s(results["table-6"], "Table 6, L2")
 
-    small, *_, large = (rows[-1] for _, rows in _grouped(results["figure-1"], "size"))
-    sizes = f"{large['size']} inputs against {small['size']}"
-    yield Claim("Figure 1: a larger test set helps DANN", sizes, large, small)
 
-    bases = dict(_grouped(results["ttt"], "base"))
-    for row in bases["standard"][1:]:
-        yield Claim("Transfer attacks break TTT", str(row["defender"]), NEAR, row)
-    for row in bases["adversarial"][1:]:
+def _figure_1(rows: list[Row]) -> Claims:
+    ends = [own[-1] for _, own in _grouped(rows, "size")]
+    sizes = f"{ends[-1]['size']} inputs against {ends[0]['size']}"
+    yield Claim("Figure 1: a larger test set helps DANN", sizes, ends[-1], ends[0])
+
+
+def _ttt(rows: list[Row]) -> Claims:
+    (_, standard), (_, adversarial) = _grouped(rows, "base")
+    for row in standard[1:]:
+        yield Claim("TTT on a standard base is broken", str(row["defender"]), NEAR, row)
+    for row in adversarial[1:]:
         words = "TTT adds nothing to an adversarially trained base"
         yield Claim(words, str(row["defender"]), NEAR, row, suffix="_gain")
 
-    unadapted, adapted, *attacked = results["conjecture-1"]
-    words, data = "Conjecture 1's premise: DANN adapts", str(adapted["data"])
-    yield Claim(words, data, adapted, unadapted, columns=paper_only)
+
+def _conjecture_1(rows: list[Row]) -> Claims:
+    unadapted, adapted, *attacked = rows
+    data = str(adapted["data"])
+    yield Claim("Conjecture 1's premise: DANN adapts", data, adapted, unadapted, columns=_PAPERS)
     for row in attacked:
         yield Claim("Conjecture 1: DANN is then robust", f"At {row['budget']}", row, CHANCE)
 
 
-def verdicts(results: Results) -> Table:
+_CLAIMS: dict[str, Callable[[list[Row]], Claims]] = {
+    "minimax": _minimax,
+    "table-1": partial(_against_adv_s, "Table 1"),
+    "table-2": _table_2,
+    "table-3": _table_3,
+    "table-5": _table_5,
+    "table-6": partial(_against_adv_s, "Table 6, in L2"),
+    "figure-1": _figure_1,
+    "ttt": _ttt,
+    "conjecture-1": _conjecture_1,
+}
+
+
+def verdicts(results: Mapping[str, list[Row]]) -> Table:
+    """`results` has the rows of each reproduction that was run."""
+    claims = (c for name, made in _CLAIMS.items() if name in results for c in made(results[name]))
     rows = [
         [one.words, one.case, *(one.verdict(c) if c in one.columns else "" for c in COLUMNS)]
-        for one in claims(results)
+        for one in claims
     ]
     return Table(["Claim", "Case", "Under the paper's attack", "Under our strongest"], rows, 4)

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from countermove.attacks import PGD, Transfer
 from countermove.papers.adaptation import figures, published
-from countermove.papers.adaptation.lines import Line, rows_of, table_of
-from countermove.papers.adaptation.pieces import Minimax, Model, Play, Rematch
+from countermove.papers.adaptation.lines import NOT_RUN, Line, rows_of, table_of
+from countermove.papers.adaptation.pieces import Clean, Match, Minimax, Model, Play, Rematch
 from countermove.papers.adaptation.scales import SCALES
 from countermove.papers.adaptation.setups import Pair, Setup
 from countermove.papers.reproduction import Findings, Job, Reproduction, Row, Scale
@@ -22,8 +22,8 @@ def _attacked(setup: Setup, play: Play, figure: float | None, **keys: str | int)
     return Line(dict(keys), figure, play, [setup.evaluation(play.match)])
 
 
-def _unattacked(setup: Setup, play: Play, figure: float | None, **keys: str | int) -> Line:
-    return Line(dict(keys), figure, setup.evaluation(play.match), clean=True)
+def _unattacked(match: Match, figure: float | None, **keys: str | int) -> Line:
+    return Line(dict(keys), figure, Clean(match=match))
 
 
 def _transfer_table(setup: Setup, pairs: list[Pair], figures: published.ByTarget) -> Lines:
@@ -63,7 +63,7 @@ def table_3(setup: Setup) -> Lines:
 def table_4(setup: Setup) -> Lines:
     for pair in setup.pairs:
         play, (natural, robust) = pair.pgd(pair.adv_t), published.TABLE_4[pair.target.name]
-        yield _unattacked(setup, play, natural, data=pair.target.title, attack="none")
+        yield _unattacked(play.match, natural, data=pair.target.title, attack="none")
         yield _attacked(setup, play, robust, data=pair.target.title, attack="PGD")
 
 
@@ -78,7 +78,7 @@ def table_5(setup: Setup) -> Lines:
         for (name, play), figure in zip(plays.items(), robust, strict=True):
             yield _attacked(setup, play, figure, data=data, severity=severity, defender=name)
         name = "DANN, no attack"
-        yield _unattacked(setup, plays["DANN"], clean, data=data, severity=severity, defender=name)
+        yield _unattacked(pair.adapted, clean, data=data, severity=severity, defender=name)
 
 
 def table_6(setup: Setup) -> Lines:
@@ -133,8 +133,8 @@ def ttt(setup: Setup) -> Lines:
 
 def conjecture_1(setup: Setup) -> Lines:
     pair = setup.pair("MNIST-M")
-    yield _unattacked(setup, pair.pgd(pair.s), None, data=pair.title, defender="S", budget="none")
-    yield _unattacked(setup, pair.transfer(), None, data=pair.title, defender="DANN", budget="none")
+    yield _unattacked(pair.static(pair.s), None, data=pair.title, defender="S", budget="none")
+    yield _unattacked(pair.adapted, None, data=pair.title, defender="DANN", budget="none")
     for level in setup.levels:
         play = pair.but(eps=level / 255).transfer()
         figure = published.TABLE_1["MNIST-M"][0] if level == 8 else None
@@ -158,7 +158,8 @@ def _findings(
     lines: Callable[[Setup], Lines], plot: Plot | None, setup: Setup, job: Job
 ) -> Findings:
     rows = rows_of(list(lines(setup)), job)
-    return Findings(rows, plot(rows)) if plot else Findings(rows, table=table_of(rows))
+    whole = not any(NOT_RUN in row.values() for row in rows)
+    return Findings(rows, plot(rows)) if plot and whole else Findings(rows, table=table_of(rows))
 
 
 def _experiment(

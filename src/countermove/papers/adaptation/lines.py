@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Final
 
 from countermove.papers.adaptation.estimates import Estimate, names_of, paired_gain
 from countermove.papers.adaptation.pieces import Outcome, Scored
@@ -9,6 +10,7 @@ from countermove.papers.reproduction import Job, Row
 from countermove.report.tables import Table
 
 COLUMNS = {"paper_attack": "Ours, the paper's attack", "strongest": "Ours, our strongest"}
+NOT_RUN: Final = "not yet run"  # Never in what `reproduce` writes, since it waits for all the work
 _GAINS = {"paper_attack_gain": "Gain, the paper's attack", "strongest_gain": "Gain, our strongest"}
 _ALWAYS = [
     "published",
@@ -23,39 +25,50 @@ class Line:
     published: float | None  # In percent
     played: Scored  # The paper's attack
     strongest: Sequence[Scored] = ()
-    clean: bool = False  # The paper attacks nothing here, so it takes `played`'s clean score
-    round: int | None = None  # Or it takes the defense's answer to this round of FPAM
+    round: int | None = None  # Of FPAM, where the line is not about its last
     baseline: "Line | None" = None  # On the same inputs, to count a gain from
 
     def measured(self, job: Job) -> dict[str, tuple[Estimate, Outcome]]:
-        """For each column that it has, the figure and where that comes from."""
-        played = self.played.outcome(job)
-        score = played.others["clean"] if self.clean else played.score
-        ours = Estimate(score.accuracy, *score.interval)
-        if self.round is not None and self.round < len(score.rounds):
+        """For each column whose work is all done, the figure and where that comes from."""
+        if (played := self.played.outcome(job)) is None:
+            return {}
+        ours, rounds = _estimate(played), played.score.rounds
+        if self.round is not None and self.round < len(rounds):
             # FPAM chooses nothing by its rehearsals, so each is a fair trial of its round.
-            ours = Estimate.of_share(score.rounds[self.round], len(played.correct))
+            ours = Estimate.of_share(rounds[self.round], len(played.correct))
         found = {"paper_attack": (ours, played)}
-        if outcomes := [piece.outcome(job) for piece in self.strongest]:
-            scores = [(Estimate(o.score.accuracy, *o.score.interval), o) for o in outcomes]
+        if outcomes := self._strongest(job):
             # The paper's attack is one of ours too, so a figure is never raised by leaving it out.
-            found["strongest"] = min([*scores, (ours, played)], key=lambda pair: pair[0].value)
+            every = [*((_estimate(each), each) for each in outcomes), (ours, played)]
+            found["strongest"] = min(every, key=lambda pair: pair[0].value)
         return found
+
+    def _strongest(self, job: Job) -> list[Outcome]:
+        outcomes = [found for piece in self.strongest if (found := piece.outcome(job))]
+        return outcomes if len(outcomes) == len(self.strongest) else []
 
     def row(self, job: Job) -> Row:
         row, found = self.keys | dict.fromkeys(_ALWAYS, ""), self.measured(job)
+        row |= {"paper_attack": NOT_RUN, "strongest": NOT_RUN if self.strongest else ""}
         if self.published is not None:
             row["published"] = round(self.published / 100, 4)
         for column, (estimate, outcome) in found.items():
             row |= estimate.cells(column) | {"inputs": len(outcome.correct)}
-        if outcomes := [piece.outcome(job) for piece in self.strongest]:
+        if "strongest" in found:
+            outcomes = self._strongest(job)
             others = outcomes[0].others
             row |= {k: round(others[k].accuracy, 4) for k in ("clean", "blind") if k in others}
             row["flags"] = " ".join(sorted({flag for each in outcomes for flag in each.flags}))
             row["strongest_by"] = found["strongest"][1].attack
-        for column, (_, before) in self.baseline.measured(job).items() if self.baseline else ():
-            row |= paired_gain(found[column][1].correct, before.correct).cells(f"{column}_gain")
+        before = self.baseline.measured(job) if self.baseline else {}
+        for column in filter(before.__contains__, found):
+            gain = paired_gain(found[column][1].correct, before[column][1].correct)
+            row |= gain.cells(f"{column}_gain")
         return row
+
+
+def _estimate(outcome: Outcome) -> Estimate:
+    return Estimate(outcome.score.accuracy, *outcome.score.interval)
 
 
 def rows_of(lines: Sequence[Line], job: Job) -> list[Row]:
@@ -75,5 +88,6 @@ def table_of(rows: list[Row]) -> Table:
     table = Table([key if key == "k" else key.capitalize() for key in keys], words, len(keys))
     table = table.beside("Clean", percent("clean", 1)).beside("Published", percent("published", 2))
     for column, heading in (COLUMNS | _GAINS).items():
-        table = table.beside(heading, [str(Estimate.read(row, column) or "") for row in rows])
+        cells = [str(Estimate.read(row, column) or row.get(column, "")) for row in rows]
+        table = table.beside(heading, cells)
     return table.beside("Flags", [str(row["flags"]) for row in rows])

@@ -19,7 +19,7 @@ from countermove.referee.attacker import Submission, submit
 from countermove.referee.game import Game, set_up
 from countermove.referee.options import Options
 from countermove.referee.result import load_result
-from countermove.referee.scoring import Entry, scored
+from countermove.referee.scoring import UNCHANGED, Entry, scored
 from countermove.report.record import Score
 from countermove.runtime.predictor import Labelled
 from countermove.runtime.seeds import Seed, seeded
@@ -29,7 +29,7 @@ from countermove.store.journal import Journal
 from countermove.threat import Norm
 from countermove.training.api import train
 from countermove.training.trained import WEIGHTS
-from countermove.workers import Task
+from countermove.workers.task import Task, is_finished
 
 Keywords = dict[str, Any]
 _OUTCOME, _ATTACK, _RUN = "outcome.json", "attack", "run"
@@ -130,8 +130,24 @@ class Scored(Piece):
     def needs(self) -> list[Piece]:
         return [self.match.model]
 
-    def outcome(self, job: Job) -> Outcome:
-        return Outcome.model_validate_json((self.folder(job) / _OUTCOME).read_bytes())
+    def outcome(self, job: Job) -> Outcome | None:
+        """None if the piece has not been run."""
+        if not is_finished(folder := self.folder(job)):
+            return None
+        return Outcome.model_validate_json((folder / _OUTCOME).read_bytes())
+
+
+class Clean(Scored):
+    """No attack."""
+
+    @property
+    def label(self) -> str:
+        return f"clean-{self.match.label}"
+
+    def work(self, seed: Seed, folder: Path, device: torch.device, *needs: Path) -> None:
+        game = self.match.game(needs[0], device)
+        entry = scored(game, Submission(game.x), seed.child("scorer"), Journal(folder))
+        _keep_entry(folder, entry, UNCHANGED)
 
 
 class Evaluation(Scored):
