@@ -1,7 +1,7 @@
 """Write docs/adaptation-results.md from the saved results in results/adaptation/.
 
-Given the folder of a `countermove reproduce` run, finished or not, it first saves that run's figures
-in their place. results/adaptation/run.md says how the saved run was made, and is written by hand.
+Given the folder of a `countermove reproduce` run, finished or not, it first saves that
+run's figures in their place. Then describe the run in results/adaptation/run.md.
 """
 
 import argparse
