@@ -1,10 +1,12 @@
 """A study that is killed ten times, that fills its disk, and that is run twice at once.
 
 The small disk is a tmpfs, so run it as: unshare --map-root-user --mount python faults.py
+Arguments choose trials by name.
 """
 
 import random
 import subprocess
+import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,7 +35,7 @@ def filled(file: Path, out: Path) -> str:
     out.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "none", out], check=True)
     states = []
-    for size in "16k", "120k", "400k", "900k", "20m":
+    for size in "16k", "120k", "400k", "900k", "3m", "1g":
         subprocess.run(["mount", "-o", f"remount,size={size}", out], check=True)
         states.append(f"{size}: status {start(file, out).wait()}, {done(out)} done")
     return "; ".join(states)
@@ -56,7 +58,7 @@ if __name__ == "__main__":
             "two at once": lambda out: twice(file, out),
             "full disk": lambda out: filled(file, out),
         }
-        for name, trial in trials.items():
-            story = trial(root / name)
+        for name in sys.argv[1:] or trials:
+            story = trials[name](root / name)
             print(f"{name}: {story}. Same results: {results(root / name) == calm}", flush=True)
-        subprocess.run(["umount", root / "full disk"], check=True)
+        subprocess.run(["umount", "--quiet", root / "full disk"])

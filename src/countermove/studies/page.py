@@ -94,6 +94,7 @@ def curves(study: Study, done: list[Outcome], across: str) -> Curves:
         own = {x: ticks[x] for line in series.values() for x in line}
         if len(own) > 1:
             log = across == "batch_size"
+            caption = caption or (f"{', '.join(others)} not set" if others else "")
             drawn.append((caption, charts.curve_chart(series, own, _ACROSS[across], log)))
     return Curves(_ACROSS[across], drawn[:MOST_CHARTS], max(len(drawn) - MOST_CHARTS, 0))
 
