@@ -45,4 +45,6 @@ if __name__ == "__main__":
         first, again = (timed(lambda: start(file, out).wait()) for _ in range(2))
         assert done(out) == cells
     print(f"{cells} cells: {first:.1f} s as a study, {bare:.1f} s in a loop that saves nothing.")
-    print(f"Overhead: {1000 * (first - bare) / cells:.1f} ms a cell. All found done: {again:.1f} s.")
+    print(
+        f"Overhead: {1000 * (first - bare) / cells:.1f} ms a cell. All found done: {again:.1f} s."
+    )

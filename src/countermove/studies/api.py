@@ -62,7 +62,7 @@ def run(
     with store.claimed(folder), showing(progress), plain_autograd():
         cells = plan_cells(study, place.own_device, ledger.is_done, folder / store.INPUTS)
         left = {cell.name: cell for cell in cells if not ledger.is_done(cell.name)}
-        say(f"{len(cells)} cells, of which {len(left)} are to be run.")
+        say(f"Cells to run: {len(left)} of {len(cells)}.")
         for name in left:
             store.reopen(folder / store.CELLS / name)
         tasks, due = (cell.task() for cell in left.values()), 0.0

@@ -28,6 +28,7 @@ class Cell:
     data: dict[str, Path]  # Where "test", "source" and "fresh" are laid out
     home: Path  # The study file's folder
     digests: dict[Path, str]  # The user's files, as they were when the name was made
+    places: dict[str, tuple[Path, str]]  # For each option that names a file: it, and what follows
     mentioned: list[Path]
     roots: list[Path]
 
@@ -37,7 +38,7 @@ class Cell:
 
     def run(self, folder: Path, device: torch.device) -> None:
         (home := carried(self.home)).mkdir(parents=True, exist_ok=True)
-        options = _with_carried_paths(self.options, self.home, self.digests)
+        options = self._with_carried_paths()
         with afresh(home, specs_of(options), map(carried, self.roots)), silent():
             players = model_of(options)[0], defense_of(options)
             keywords = self.keywords | {"attacks": attacks_of(options), "device": device}
@@ -50,6 +51,17 @@ class Cell:
                 shutil.rmtree(folder)
                 play(*players, folder, keywords)
         sweep(folder)
+
+    def _with_carried_paths(self) -> CellOptions:
+        """On another machine, the options must name the copies that were sent there."""
+        moved = {text: f"{carried(path)}{rest}" for text, (path, rest) in self.places.items()}
+        changes = {
+            key: moved[text]
+            for key in ("model", "weights", "defense")
+            if (text := getattr(self.options, key)) in moved
+        }
+        attacks = tuple(moved.get(name, name) for name in attack_names(self.options))
+        return self.options.model_copy(update=changes | {"attacks": attacks})
 
     def _check_unedited(self) -> None:
         for path, planned in self.digests.items():
@@ -76,25 +88,3 @@ def digest(path: Path) -> str:
 def _digest(path: Path, *_version: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _with_carried_paths(options: CellOptions, home: Path, sent: dict[Path, str]) -> CellOptions:
-    """On another machine, the options must name the copies that were sent there."""
-
-    def moved(spec: str | None) -> str | None:
-        file, colon, name = (spec or "").rpartition(":")
-        for place, rest in (spec or "", ""), (file, colon + name):
-            for path in located(place, home), located(place, home).resolve():
-                if place and path in sent:
-                    return f"{carried(path)}{rest}"
-        return spec
-
-    changes = {key: moved(getattr(options, key)) for key in ("model", "weights", "defense")}
-    attacks = {"attacks": tuple(map(moved, attack_names(options)))}
-    return options if carried(home) == home else options.model_copy(update=changes | attacks)
-
-
-def located(place: str, home: Path) -> Path:
-    """A link keeps its own name, which says what kind of file it is."""
-    path = home / Path(place).expanduser()
-    return path.resolve() if path.name == ".." else path.parent.resolve() / path.name

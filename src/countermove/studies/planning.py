@@ -13,7 +13,7 @@ from typing import Any
 from torch import nn
 
 from countermove.errors import InputError
-from countermove.loading.code import Code, afresh, code_of
+from countermove.loading.code import Code, afresh, code_of, file_of
 from countermove.loading.evaluation import (
     Keywords,
     attack_names,
@@ -32,7 +32,7 @@ from countermove.referee.options import Options, read_threat
 from countermove.runtime.device import Device
 from countermove.settings import Settings
 from countermove.store.fingerprint import fingerprint
-from countermove.studies.cell import Cell, digest, located, specs_of
+from countermove.studies.cell import Cell, digest, specs_of
 from countermove.studies.file import Study
 from countermove.studies.inputs import lay_out
 from countermove.studies.options import CellOptions
@@ -68,7 +68,7 @@ def plan_cells(
     for group in track(list(groups.values()), "Checking"):
         with afresh(study.folder, [group[0].model]):
             with _naming(group[0], study):
-                stage, prints = _stage(group[0], study.folder, device)
+                stage, prints = _stage(group[0], device)
             data = {role: Path(inputs or "", f"{key}.safetensors") for role, key in prints.items()}
             checked = set()
             for options in group:
@@ -98,13 +98,13 @@ def _naming(options: CellOptions, study: Study) -> Iterator[None]:
         raise InputError(f"{study.path.name}: {error}{cell}") from error
 
 
-def _stage(options: CellOptions, home: Path, device: Device) -> tuple[_Part, dict[str, str]]:
+def _stage(options: CellOptions, device: Device) -> tuple[_Part, dict[str, str]]:
     """The model and the data, and each data set's fingerprint."""
     alone = {"defense": None, "set_": None, "device": device, "quiet": True}
     given = SimpleNamespace(**dict(options) | alone)
     with players(given, options.test) as loaded:
         model, code, data = loaded.model, code_of(options.model), read_data(given, loaded.reader)
-        weights = [located(checkpoint(options.weights)[0], home)] if options.weights else []
+    weights = [_located(checkpoint(options.weights)[0])] if options.weights else []
     digests = {path: digest(path) for path in (*code.files, *weights)}
     prints = {role: fingerprint(data[role]) for role in _ROLES if data[role]}
     key = (
@@ -121,7 +121,7 @@ def _cast(options: CellOptions, home: Path) -> _Part:
     specs = [options.defense, *attack_names(options)]
     with afresh(home, specs_of(options)):
         defense, attacks, code = defense_of(options), attacks_of(options), [*map(code_of, specs)]
-    extra = [located(place, home) for place in options.files or ()]
+    extra = [_located(place) for place in options.files or ()]
     if absent := [path for path in extra if not path.exists()]:
         raise InputError(f"There is no file or folder {absent[0]}.")
     digests = {path: digest(path) for path in (*(f for c in code for f in c.files), *extra)}
@@ -145,10 +145,28 @@ def _cell(
     code = stage.code + cast.code
     return Cell(
         f"{label.strip('-')[:40] or 'defense'}-{fingerprint(key)[:16]}",
-        *(options, keywords, data, home, stage.digests | cast.digests),
+        *(options, keywords, data, home, stage.digests | cast.digests, _places(options)),
         mentioned=[path for each in code for path in each.mentioned],
         roots=[root for each in code for root in each.roots],
     )
+
+
+def _places(options: CellOptions) -> dict[str, tuple[Path, str]]:
+    places = {
+        spec: (file, f":{spec.rpartition(':')[2]}")
+        for spec in specs_of(options)
+        if spec and (file := file_of(spec))
+    }
+    if options.weights:
+        name = checkpoint(options.weights)[0]
+        places[options.weights] = _located(name), options.weights.removeprefix(name)
+    return places
+
+
+def _located(place: str) -> Path:
+    """From the working folder. A link keeps its own name, which says what kind of file it is."""
+    path = Path(place).expanduser()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
 def _rules(keywords: Keywords) -> Options:
