@@ -36,7 +36,7 @@ class Climb:
     best_loss: Tensor
     memory: dict[str, Tensor] = field(default_factory=dict)  # The step rule's own
 
-    def narrowed(self, keep: Tensor) -> "Climb":
+    def narrowed(self, keep: Tensor) -> Climb:
         memory = {name: value[keep] for name, value in self.memory.items()}
         rest = self.rows, self.point, self.best, self.best_loss
         rows, point, best, best_loss = (value[keep] for value in rest)

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-T = TypeVar("T")
 
 _SHORT = 5.0  # Seconds. Unless progress is asked for, a run that ends sooner says nothing
 _LOG_EVERY, _REDRAW_EVERY = 30.0, 0.5
@@ -80,7 +78,7 @@ def is_shown() -> bool:
     return _display.get() is not None and not _silent.get()
 
 
-def track(items: Sequence[T], label: str) -> Iterator[T]:
+def track[T](items: Sequence[T], label: str) -> Iterator[T]:
     """Iterate under a bar that goes away when the loop ends."""
     display = _display.get()
     if display is None or len(items) < 2:

@@ -64,7 +64,7 @@ METHODS: dict[str, Attack] = {kind.method: kind() for kind in _KINDS} | {
 PRESETS = {
     "quick": Auto(steps=30, rounds=5, patience=2, targets=2, queries=0),
     "standard": Auto(),
-    "thorough": Auto(steps=200, rounds=50, patience=6, queries=5000),
+    "thorough": Auto(steps=200, rounds=50, patience=6, queries=5000, tranche=1),
 }
 
 

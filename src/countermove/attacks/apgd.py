@@ -99,12 +99,14 @@ class APGD(Attack):
         self.press(siege)
         return siege.best
 
-    def press(self, siege: Siege) -> None:
+    def press(self, siege: Siege, rows: Tensor | None = None) -> int:
+        """Run on `rows`, by default all, and return how many fell."""
         goal, losses = siege.view.goal, list[Loss]()
         if self.loss != "targeted-dlr":
             losses.append(goal.log_odds)
         if self.loss != "ce":
-            targets = 1 if goal.wished.all() else self.targets
-            losses += [targeted_dlr(goal, rival) for rival in goal.rivals(siege.logits, targets)]
-        for loss in siege.view.in_time(losses, "APGD runs"):
-            siege.run(loss, auto_step, self.steps)
+            losses += [targeted_dlr(goal, rival) for rival in siege.rivals(self.targets)]
+        return sum(
+            siege.run(loss, auto_step, self.steps, siege.standing(among=rows))
+            for loss in siege.view.in_time(losses, "APGD runs")
+        )

@@ -22,7 +22,8 @@ class Auto(Effort, Attack):
     def work(self, static: bool, classes: int) -> tuple[Work, Work]:
         least, most = APGD(steps=self.steps, targets=self.targets).work(static, classes)
         if static:
-            return least, Work(most.steps + (4 * self.steps + self.queries) / 16)
+            full = most.steps * min(0.1 + 3 * self.tranche, 1)
+            return least, Work(full + (4 * self.steps + self.queries) / 16)
         steps = (self.rounds + 6) * self.steps + 2 * most.steps
         return Work(self.steps, 2), Work(steps, self.rounds + 8)
 

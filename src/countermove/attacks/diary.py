@@ -29,7 +29,7 @@ class Log:
         why, tried, gained = self.stages.get(name, (why, 0, 0.0))
         self.stages[name] = why, tried + tries, gained + gain
 
-    def add(self, other: "Log", share: float = 1.0) -> None:
+    def add(self, other: Log, share: float = 1.0) -> None:
         """`share` is the part of all the inputs that `other` is about."""
         for name, (why, tries, gain) in other.stages.items():
             self.note_stage(name, why, tries, share * gain)
@@ -45,7 +45,7 @@ class Log:
         return vars(self) | {"flags": sorted(self.flags), "endings": sorted(self.endings)}
 
     @classmethod
-    def from_notes(cls, notes: dict[str, Any]) -> "Log":
+    def from_notes(cls, notes: dict[str, Any]) -> Log:
         return replace(cls(**notes), flags=set(notes["flags"]), endings=set(notes["endings"]))
 
 

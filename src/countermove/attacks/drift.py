@@ -19,7 +19,7 @@ def misleading_gradient(view: View, steps: int) -> Tensor | None:
     for network in reached, LiveStatistics(private_copy(view.model, "the model")):
         try:
             return _against(view, network, steps)
-        except (RuntimeError, ValueError):  # No weights, or no second derivative
+        except RuntimeError, ValueError:  # No weights, or no second derivative
             continue
     return None
 

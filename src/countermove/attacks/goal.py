@@ -29,7 +29,7 @@ class Goal:
     classes: int
 
     @classmethod
-    def of(cls, y: Tensor, owned: Tensor, scored: Tensor, target: Tensor, classes: int) -> "Goal":
+    def of(cls, y: Tensor, owned: Tensor, scored: Tensor, target: Tensor, classes: int) -> Goal:
         wished = target >= 0
         aimed_poison = bool((wished & scored & ~owned).any())
         counted = scored & wished if aimed_poison else scored

@@ -43,15 +43,21 @@ class Siege:
         if before and view.static:
             view.log.note_stage(name, why, 1, before - view.goal.left(self.margin))
 
-    def standing(self, most: int | None = None) -> Tensor:
+    def standing(self, most: int | None = None, among: Tensor | None = None) -> Tensor:
         """The rows that need another run; with `most`, just those nearest to falling."""
         rows = torch.arange(len(self.best), device=self.best.device)
         if self.model.traits.coupled:
             return rows
-        rows = rows[self._open & ((self.margin <= 0) | (not self._spare_the_won))]
+        rows = rows if among is None else among
+        rows = rows[(self._open & ((self.margin <= 0) | (not self._spare_the_won)))[rows]]
         if most is None:
             return rows
         return rows[self.margin[rows].argsort(descending=True, stable=True)[:most]]
+
+    def rivals(self, count: int) -> list[Tensor]:
+        """The likeliest wrong classes at the start. Where all is wished for, one stands for all."""
+        goal = self.view.goal
+        return goal.rivals(self.logits, 1 if goal.wished.all() else count)
 
     def run(
         self,

@@ -1,6 +1,8 @@
 """The default attack on one model that gives each input one answer."""
 
-from pydantic import NonNegativeInt, PositiveInt
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from countermove.ascent import MomentumStep
@@ -11,6 +13,8 @@ from countermove.settings import Settings
 
 FEWEST_QUERIES = 1000  # Where gradients are masked, whatever the effort asked for
 GENTLE = MomentumStep(first=1 / 10)
+_BOLD = MomentumStep(first=1, last=1 / 20)
+_LEAST_TRANCHE = 64, 1024  # On a CPU, and on a GPU, where fewer inputs take just as long
 
 
 class Effort(Settings):
@@ -19,13 +23,31 @@ class Effort(Settings):
     patience: PositiveInt = 3  # Stop after this many rounds without a gain
     targets: PositiveInt = 9  # Wrong classes to try for each input
     queries: NonNegativeInt = 1000  # Of Square; five times as many if gradients are masked
+    # The share of the inputs that get APGD's full runs at a time, nearest to falling first
+    tranche: Annotated[float, Field(gt=0, le=1)] = 1 / 16
+
+
+def _nearest_first(siege: Siege, effort: Effort) -> None:
+    """Short runs at every class rank the inputs. Full runs follow until a tranche loses none."""
+    view, model, count = siege.view, siege.model, len(siege.standing())
+    apgd = APGD(steps=effort.steps, targets=effort.targets)
+    size = max(int(effort.tranche * count), _LEAST_TRANCHE[view.x.is_cuda])
+    if count <= 2 * size or model.masked or not model.traits.static or model.traits.abstains:
+        apgd.press(siege)  # Ranking would save nothing, or can't be trusted
+        return
+    losses = [view.goal.log_odds, *map(view.goal.towards, siege.rivals(effort.targets))]
+    for loss in view.in_time(losses, "short runs"):
+        siege.run(loss, _BOLD, max(effort.steps // 10, 10))
+    for tranche in view.in_time(siege.standing(count).split(size), "tranches"):
+        if not apgd.press(siege, tranche):
+            break
 
 
 def against_model(siege: Siege, effort: Effort) -> Tensor:
     """APGD, more runs on the inputs nearest to falling, then Square."""
     view, steps = siege.view, effort.steps
     with siege.stage("apgd", "the model is static"):
-        APGD(steps=steps, targets=effort.targets).press(siege)
+        _nearest_first(siege, effort)
     if siege.model.traits.abstains:
         with siege.stage("retreat", "a smaller change may pass the rejection rule"):
             far, rows = siege.best.clone(), siege.standing()

@@ -41,7 +41,7 @@ class Surrogate:
         traits: Traits,
         bf16: bool,
         guide: Predictor,
-        report: Callable[["Surrogate", int], None],
+        report: Callable[[Surrogate, int], None],
     ) -> None:
         self.predictor = with_doubt(predictor) if traits.abstains else predictor
         self.x, self.traits, self._rates = x, traits, list[float | None]()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,8 +24,6 @@ from countermove.runtime.predictor import Abstention, Labelled, Predictor, as_lo
 from countermove.runtime.statistics import LiveStatistics
 from countermove.runtime.traits import Traits, footprint_of, traits_of
 from countermove.threat import Ball, Threat
-
-T = TypeVar("T")
 
 GAIN = 0.005  # A smaller drop in accuracy doesn't count as progress
 
@@ -89,7 +87,7 @@ class View:
             self.log.flags.add("time-limit")
         return passed
 
-    def in_time(self, items: Sequence[T], label: str) -> Iterator[T]:
+    def in_time[T](self, items: Sequence[T], label: str) -> Iterator[T]:
         """The first of `items`, and the others while there is time."""
         for index, item in enumerate(track(items, label)):
             if index and self.out_of_time():

@@ -113,7 +113,7 @@ def mnist_m_command(
     _generate(of, lambda x: blend_with_photos(x, photos, seed), out, json)
 
 
-def _generate(spec: str, change: "Callable[[Tensor], Tensor]", out: Path, json: bool) -> None:
+def _generate(spec: str, change: Callable[[Tensor], Tensor], out: Path, json: bool) -> None:
     from countermove.data.colour_digits import write_images
     from countermove.data.names import load_named
 

@@ -102,7 +102,7 @@ def train_command(
     print(f"The weights are in {out / WEIGHTS}.")
 
 
-def _run(given: Any) -> "Trained":
+def _run(given: Any) -> Trained:
     from countermove.loading.players import players
     from countermove.training.api import train
 

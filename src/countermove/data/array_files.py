@@ -25,7 +25,7 @@ class ArrayFile:
     path: Path  # An .npy file
 
     def mapped(self) -> np.ndarray[Any, Any]:
-        return np.atleast_1d(np.load(self.path, mmap_mode="r"))
+        return np.atleast_1d(np.load(self.path, mmap_mode="r"))  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         return len(self.mapped())

@@ -24,7 +24,7 @@ def as_tensor(value: Any, name: str) -> Tensor:
             return torch.stack(list(value)).detach().cpu()
         array = np.asarray(value)
         return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         raise InputError(
             f"{name} must be numbers, in rows of one shape. This {type(value).__name__} is not."
         ) from None

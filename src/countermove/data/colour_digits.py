@@ -59,7 +59,7 @@ def _from_list(path: Path) -> Labelled:
     try:
         lines = [line.split() for line in path.read_text("utf-8").splitlines() if line.strip()]
         names, labels = zip(*((name, int(label)) for name, label in lines), strict=True)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise InputError(f"Each line of {path} must be an image's name and its digit.") from None
     images = ImageFiles(path.with_name(path.stem.removesuffix("_labels")), list(names))
     return images[torch.arange(len(images))], torch.tensor(labels)

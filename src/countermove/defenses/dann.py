@@ -37,9 +37,7 @@ class DANN(Recipe):
         vars(model)["diagnosis"] = _diagnosis(losses)
         return model
 
-    def learner(
-        self, model: nn.Module, x: Tensor, source: Labelled | None, steps: int
-    ) -> "_Learner":
+    def learner(self, model: nn.Module, x: Tensor, source: Labelled | None, steps: int) -> _Learner:
         recipe = self.model_copy(update={"steps": steps})
         return _Learner(recipe, reinitialise(model), needed_source(source, self))
 

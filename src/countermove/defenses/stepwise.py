@@ -3,7 +3,7 @@ of state and batch, and the same code both defends and is differentiated by the 
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -15,10 +15,8 @@ from countermove.protocols import Unrolled
 from countermove.runtime.predictor import Labelled, logits_of
 from countermove.settings import Settings
 
-State = TypeVar("State", bound=Descent)
 
-
-class Stepwise(Settings, Generic[State]):
+class Stepwise[State: Descent](Settings):
     steps: PositiveInt = 1
     predict: Literal["before", "after"] = "before"  # The last update
     statistics: Statistics = "batch"
@@ -56,7 +54,7 @@ class Stepwise(Settings, Generic[State]):
         return self.predictor(net, states[-1] if felt == steps else states[0]), states[-1]
 
 
-class Online(Stepwise[State], Generic[State]):
+class Online[State: Descent](Stepwise[State]):
     """Its state passes from batch to batch."""
 
     def __call__(

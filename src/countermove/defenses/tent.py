@@ -35,7 +35,7 @@ class Tent(Online[Descent]):
         source: Labelled | None,
         steps: int,
         state: Descent | None = None,
-    ) -> "_Learner":
+    ) -> _Learner:
         net = self.tunable(model)
         return _Learner(self, net, state or self.start(net, x, source))
 

@@ -1,14 +1,13 @@
 """What one weight does on average, in adversarial training with the linear loss."""
 
 from fractions import Fraction
-from typing import TypeVar
 
 from countermove.errors import InputError
 
-Number = TypeVar("Number", float, Fraction)
 
-
-def expected_path(start: Number, mu: Number, eps: Number, lr: Number, steps: int) -> list[Number]:
+def expected_path[Number: (float, Fraction)](
+    start: Number, mu: Number, eps: Number, lr: Number, steps: int
+) -> list[Number]:
     """The second paper's equation 10: `start`, and θ after each step. Fractions stay exact."""
     path = [start]
     for _ in range(steps):

@@ -69,7 +69,7 @@ class Transductive(Settings):
         return (x[:first], y[:first]), (x[first:both], y[first:both])
 
 
-def data_attack(view: "View") -> Tensor:
+def data_attack(view: View) -> Tensor:
     """The worst perturbation for the mean of y·x over D. It makes D vouch for the wrong label."""
     if view.source is None:
         raise InputError("data_attack reads the defender's data, so it needs source=(x, y).")

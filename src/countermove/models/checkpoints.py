@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +12,6 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from countermove.errors import InputError
-
-M = TypeVar("M", bound=nn.Module)
 
 _DEPTH = 4  # Of dictionaries within a checkpoint
 _WRAPPERS = "module", "_orig_mod"  # What DataParallel and torch.compile put into a name
@@ -23,7 +21,7 @@ _SCALAR = np.float64(0).__reduce__()[0]
 _HARMLESS += [(_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
 
 
-def load_weights(model: M, path: str | os.PathLike[str], key: str | None = None) -> M:
+def load_weights[M: nn.Module](model: M, path: str | os.PathLike[str], key: str | None = None) -> M:
     """Fill `model` from a PyTorch, safetensors or .npz file. `key` picks one of several sets."""
     path, wanted = Path(path).expanduser(), model.state_dict()
     needed = {_bare(name): name for name in wanted}

@@ -96,7 +96,7 @@ def resnet18(classes: int = 10) -> nn.Sequential:
     channels = 64, 64, 64, 128, 128, 256, 256, 512, 512
     return nn.Sequential(
         *(Centred(), _convolution(3, 64), *_activation(64, None)),
-        *map(_Block, channels, channels[1:]),
+        *map(_Block, channels, channels[1:], strict=False),
         *_pooled_scores(512, classes),
     )
 

@@ -87,7 +87,7 @@ def read_rows(folder: Path, name: str) -> list[Row]:
     try:
         rows = csv.DictReader(io.StringIO(path.read_text("utf-8")))
         return [{column: _cell(text) for column, text in row.items()} for row in rows]
-    except (OSError, ValueError, TypeError, csv.Error):
+    except OSError, ValueError, TypeError, csv.Error:
         raise InputError(f"{path} is damaged. Delete it, and it will be made again.") from None
 
 

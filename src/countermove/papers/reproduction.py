@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 import torch
 from matplotlib.figure import Figure
@@ -17,7 +17,6 @@ from countermove.workers import Task
 
 Scale = Literal["smoke", "laptop", "paper"]
 Row = dict[str, str | int | float]
-S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Reproduction(Generic[S]):
+class Reproduction[S: Settings]:
     name: str
     about: str  # One line, for --list
     run: Callable[[S, Job], Findings]  # It isn't told the scale: scales differ in settings only
@@ -56,6 +55,6 @@ class Reproduction(Generic[S]):
     tasks: Callable[[S, Job], list[Task]] | None = None  # Done first, each in job.work / its name
 
 
-def unscaled(smoke: S, published: S) -> dict[Scale, S]:
+def unscaled[S: Settings](smoke: S, published: S) -> dict[Scale, S]:
     """The scales of an experiment that a laptop runs at its published size."""
     return {"smoke": smoke, "laptop": published, "paper": published}

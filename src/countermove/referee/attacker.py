@@ -30,12 +30,12 @@ class Submission:
     log: Log = field(default_factory=Log)
     rounds: tuple[float, ...] = ()  # Mean accuracy of the attacker's own rehearsals
 
-    def keep(self, journal: Journal) -> "Submission":
+    def keep(self, journal: Journal) -> Submission:
         journal.write({"x": self.x}, log=self.log.as_notes(), rounds=self.rounds)
         return self
 
     @classmethod
-    def kept(cls, journal: Journal, device: torch.device) -> "Submission | None":
+    def kept(cls, journal: Journal, device: torch.device) -> Submission | None:
         if (page := journal.read(device)) is None:
             return None
         return cls(

@@ -34,7 +34,7 @@ def takes_state(defense: Defense | None) -> bool:
         )
         stateful = "state" in signature.parameters
         signature.bind(None, None, None, **({"state": None} if stateful else {}))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             "A defense is None, an object such as cm.defenses.Tent(), or a function of "
             f"(model, x, source) that may also take state. This {type(defense).__name__} is not."

@@ -45,7 +45,7 @@ class Game:
     fresh: Labelled | None = None  # V' of the minimax game
     deadline: Deadline = field(default_factory=Deadline)
 
-    def within(self, part: float) -> "Game":
+    def within(self, part: float) -> Game:
         """The game for work that may use this `part` of the time that is left."""
         return replace(self, deadline=self.deadline.share(part))
 
@@ -60,7 +60,7 @@ class Game:
     def grid(self) -> Grid:
         return Grid(self.x.dtype, self.options.pixels)
 
-    def undefended(self, subject: Subject | None = None) -> "Game":
+    def undefended(self, subject: Subject | None = None) -> Game:
         """The classic game on the rows that are scored, against F or else `subject`."""
         defender = Defender(subject or self.defender.subject, None, self.defender.source, False)
         game = replace(self, name="maximin", defender=defender, fresh=None)

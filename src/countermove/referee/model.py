@@ -115,7 +115,7 @@ class Subject:
     sample: Tensor
 
     @classmethod
-    def of(cls, model: nn.Module, x: Tensor) -> "Subject":
+    def of(cls, model: nn.Module, x: Tensor) -> Subject:
         dtype = precision(model, x)
         probed, sample = private_copy(model, "the model"), x[:256].to(dtype)
         classes = _check_unchanging(probed, sample[[0, -1]]).shape[1]
@@ -142,7 +142,7 @@ def _check_unchanging(model: nn.Module, x: Tensor) -> Tensor:
         return [value.detach().clone() for value in (*model.parameters(), *model.buffers())]
 
     first, before = run(), stored()
-    if not torch.equal(first, run()) and not all(map(torch.equal, before, stored())):
+    if not torch.equal(first, run()) and not all(map(torch.equal, before, stored(), strict=False)):
         raise InputError(
             "The model changes itself when called, so an attacker's queries would alter what is "
             "measured. Pass the network before wrapping as the model, and "

@@ -36,7 +36,7 @@ class Options(Settings):
 def read_threat(eps: Any, options: Options) -> Threat:
     try:
         budget = read_fraction(eps) if isinstance(eps, str) else float(eps)
-    except (TypeError, ValueError, ZeroDivisionError, OverflowError):
+    except TypeError, ValueError, ZeroDivisionError, OverflowError:
         raise InputError(f"eps={eps!r} is not a number, or a fraction such as '8/255'.") from None
     if not 0 <= budget < float("inf"):
         raise InputError(f"eps={eps!r} must be finite, and 0 or more.")

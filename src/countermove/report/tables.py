@@ -30,7 +30,7 @@ class Table:
     rows: list[list[str]]
     words: int = 1  # How many columns, from the left, hold words and not figures
 
-    def beside(self, heading: str, cells: list[str]) -> "Table":
+    def beside(self, heading: str, cells: list[str]) -> Table:
         """With one more column, unless that is empty."""
         rows = [[*row, cell] for row, cell in zip(self.rows, cells, strict=True)]
         return Table([*self.headings, heading], rows, self.words) if any(cells) else self

@@ -4,14 +4,12 @@ import copy
 from collections import OrderedDict
 from collections.abc import Sequence
 from types import CellType, FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from countermove.errors import InputError
-
-T = TypeVar("T")
 
 
 class _Detaching(TorchFunctionMode):
@@ -25,7 +23,7 @@ class _Detaching(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def private_copy(value: T, what: str) -> T:
+def private_copy[T](value: T, what: str) -> T:
     try:
         with _Detaching():
             return copy.deepcopy(value, _head_start(value))
@@ -57,7 +55,7 @@ class Closure:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Closure":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Closure:
         return Closure(_copy_function(self.function, memo))
 
 

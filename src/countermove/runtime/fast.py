@@ -25,7 +25,7 @@ _LOGIT_TOLERANCE = 0.05  # Of the spread of the logits
 _LEAST_COSINE = 0.95
 _LEAST_BYTES_FOR_BF16 = 2**14  # Below this the casts cost more than they save
 _MAKES = 64  # The last ones probed are remembered
-_by_make: dict[Hashable, "Shortcuts"] = {}
+_by_make: dict[Hashable, Shortcuts] = {}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Shortcuts:
     error: float = 0.0  # The largest change to a logit that the probe saw
     frozen: Frozen | None = None
 
-    def exact(self) -> "Shortcuts":
+    def exact(self) -> Shortcuts:
         """Those that change no more than the order of a sum."""
         return Shortcuts(self.channels_last, frozen=self.frozen)
 

@@ -35,14 +35,14 @@ class _Call:
     func: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
-    readers: list["_Call"] = field(default_factory=list)  # Of its result
+    readers: list[_Call] = field(default_factory=list)  # Of its result
 
     @property
     def key(self) -> Hashable:
         """Equal for two calls that differ in their input alone."""
         return self.func, _identity(self.args[1:]), _identity(list(self.kwargs.items()))
 
-    def only_reader(self, *funcs: Any) -> "_Call | None":
+    def only_reader(self, *funcs: Any) -> _Call | None:
         return self.readers[0] if len(self.readers) == 1 and self.readers[0].func in funcs else None
 
 
@@ -84,7 +84,7 @@ class _Chain:
     layers: dict[torch.dtype, Layer] = field(default_factory=dict)
 
     @classmethod
-    def from_layer(cls, call: _Call) -> "_Chain":
+    def from_layer(cls, call: _Call) -> _Chain:
         norm = call.only_reader(F.batch_norm)
         along_channels = call.func is torch.conv2d or call.args[0].ndim == 2
         if norm and (NormCall(*norm.args, **norm.kwargs).training or not along_channels):
@@ -141,7 +141,7 @@ class Frozen(ChannelsLast):
         self.ahead: dict[int, tuple[Tensor, list[Any]]] = {}  # What each result has had already
 
     @classmethod
-    def of(cls, predictor: Predictor, x: Tensor) -> "Frozen | None":
+    def of(cls, predictor: Predictor, x: Tensor) -> Frozen | None:
         """Of the layers that are the same for other inputs, if the logits then stay the same."""
         try:
             with plain_autograd(), torch.no_grad():
@@ -155,7 +155,7 @@ class Frozen(ChannelsLast):
             return None
 
     @classmethod
-    def _of_constants(cls, first: list[_Chain], second: list[_Chain]) -> "Frozen | None":
+    def _of_constants(cls, first: list[_Chain], second: list[_Chain]) -> Frozen | None:
         forms: dict[Hashable, set[Hashable]] = {}
         for chain in first + second:  # A layer that is used twice may be followed differently
             forms.setdefault(chain.call.key, set()).add(chain.key)
@@ -164,7 +164,7 @@ class Frozen(ChannelsLast):
         size = sum(chain.call.args[1].nbytes for chain in chains.values())
         return cls(chains) if 0 < size <= _MOST_BYTES else None
 
-    def with_exact_start(self) -> "Frozen":
+    def with_exact_start(self) -> Frozen:
         """The first layer keeps its precision. Rounding it makes ties for max pooling, most of all
         in a model that has learnt to threshold its input."""
         return Frozen(self.chains, next(iter(self.chains.values())))

@@ -40,7 +40,7 @@ class Layer:
     def __call__(self, x: Tensor) -> Tensor:
         x = self._laid_out(x)
         if x.device.type == "cpu":
-            return _Differentiated.apply(x, self)  # type: ignore[no-any-return, no-untyped-call]
+            return _Differentiated.apply(x, self)  # type: ignore[no-any-return]
         if self.geometry is None:
             y = F.linear(x, self.weight, self.bias)
         else:

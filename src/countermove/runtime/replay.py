@@ -109,7 +109,7 @@ def _keeper(device: torch.device) -> torch.cuda.CUDAGraph:
 
 
 @contextmanager
-def _capturing(graph: torch.cuda.CUDAGraph, pool: "torch.cuda._POOL_HANDLE") -> Iterator[None]:
+def _capturing(graph: torch.cuda.CUDAGraph, pool: torch.cuda._POOL_HANDLE) -> Iterator[None]:
     # Not torch.cuda.graph, which empties the allocator's cache every time.
     with ExitStack() as stack:
         if gc.isenabled():  # Freeing an old graph would spoil the recording

@@ -18,10 +18,10 @@ class Seed:
     value: int
 
     @classmethod
-    def secret(cls) -> "Seed":
+    def secret(cls) -> Seed:
         return cls(secrets.randbits(63))
 
-    def child(self, *names: str | int) -> "Seed":
+    def child(self, *names: str | int) -> Seed:
         digest = hashlib.sha256(repr((self.value, *names)).encode()).digest()
         return Seed(int.from_bytes(digest[:8]) >> 1)
 

@@ -25,7 +25,7 @@ class NormCall(NamedTuple):
     momentum: float = 0.1
     eps: float = 1e-5
 
-    def using(self, mean: Tensor, variance: Tensor) -> "NormCall":
+    def using(self, mean: Tensor, variance: Tensor) -> NormCall:
         return self._replace(running_mean=mean, running_var=variance, training=False)
 
     def __call__(self) -> Tensor:

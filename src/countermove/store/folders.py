@@ -4,14 +4,11 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from countermove.errors import InputError
-
-Manifest = TypeVar("Manifest", bound=BaseModel)
 
 
 @contextmanager
@@ -27,7 +24,7 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def read_manifest(path: Path, kind: type[Manifest]) -> Manifest | None:
+def read_manifest[Manifest: BaseModel](path: Path, kind: type[Manifest]) -> Manifest | None:
     """The default of `kind`'s field `format` is the newest that can be read."""
     if not path.exists():
         return None
@@ -35,6 +32,6 @@ def read_manifest(path: Path, kind: type[Manifest]) -> Manifest | None:
         stored = json.loads(path.read_bytes())
         if stored["format"] <= kind.model_fields["format"].default:
             return kind(**stored)
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise InputError(f"{path} is not a countermove run. Choose a new folder.") from None
     raise InputError(f"{path.parent} was made by a newer countermove. Upgrade to open it.")

@@ -27,7 +27,7 @@ class Journal:
 
     folder: Path | None = None
 
-    def at(self, *names: str | int) -> "Journal":
+    def at(self, *names: str | int) -> Journal:
         if self.folder is None:
             return self
         # Users name attacks, so a name is never a path.
@@ -41,7 +41,7 @@ class Journal:
                 names = file.keys()
                 tensors = {name: file.get_tensor(name).to(device, copy=True) for name in names}
                 return Page(tensors, json.loads(file.metadata()["notes"]))
-        except (OSError, SafetensorError):  # Not done yet, or cut short by a power failure
+        except OSError, SafetensorError:  # Not done yet, or cut short by a power failure
             return None
 
     def write(self, tensors: dict[str, Tensor], **notes: Any) -> Page:

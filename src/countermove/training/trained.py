@@ -43,10 +43,10 @@ class Trained:
         write_whole(folder / SUMMARY, self.summary.model_dump_json(indent=1).encode())
 
     @classmethod
-    def read(cls, folder: Path, model: nn.Module) -> "Trained":
+    def read(cls, folder: Path, model: nn.Module) -> Trained:
         try:
             summary = Summary.model_validate_json((folder / SUMMARY).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise InputError(f"{folder / SUMMARY} can't be read. Choose a new folder.") from None
         check_format(summary.format, str(folder))
         return cls(load_weights(model, folder / WEIGHTS), summary)

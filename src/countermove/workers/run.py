@@ -45,7 +45,7 @@ class Place(Settings):
             yield ThisProcess(choose_device(self.device))
 
 
-def run_tasks(tasks: Iterable[Task], root: Path, place: Place) -> Generator[Outcome, None, None]:
+def run_tasks(tasks: Iterable[Task], root: Path, place: Place) -> Generator[Outcome]:
     """Run each task into `root / name`, and yield once for each, as it ends or is found done.
 
     Close the generator to stop its workers.

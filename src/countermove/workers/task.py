@@ -23,7 +23,7 @@ class Task:
 
     name: str  # Of its folder: a label, and a fingerprint of all that the work depends on
     work: Callable[..., object]
-    needs: Sequence["Task"] = ()
+    needs: Sequence[Task] = ()
     files: Sequence[Path] = ()  # Absolute. A cluster is sent these, and `carried` finds them
 
 
@@ -36,7 +36,7 @@ class Failure:
     bad_input: bool = False
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
+    def of(cls, error: BaseException) -> Failure:
         bad_input = isinstance(error, InputError)
         message = str(error) if bad_input else f"{type(error).__name__}: {error}"
         return cls(message, "".join(traceback.format_exception(error)), bad_input)

@@ -15,18 +15,18 @@ class Estimate(NamedTuple):
     high: float
 
     @classmethod
-    def of_share(cls, share: float, inputs: int) -> "Estimate":
+    def of_share(cls, share: float, inputs: int) -> Estimate:
         return cls(share, *interval([share], inputs))
 
     @classmethod
-    def read(cls, row: Row, column: str) -> "Estimate | None":
+    def read(cls, row: Row, column: str) -> Estimate | None:
         found = [row.get(name, "") for name in names_of(column)]
         return None if "" in found else cls(*map(float, found))
 
     def cells(self, column: str) -> Row:
         return {name: round(part, 4) for name, part in zip(names_of(column), self, strict=True)}
 
-    def minus(self, other: "Estimate") -> "Estimate":
+    def minus(self, other: Estimate) -> Estimate:
         """Newcombe's interval. It is too wide, if anything, where both are of the same inputs."""
         value = self.value - other.value
         below = hypot(self.value - self.low, other.high - other.value)

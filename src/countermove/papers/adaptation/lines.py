@@ -26,7 +26,7 @@ class Line:
     played: Scored  # The paper's attack
     strongest: Sequence[Scored] = ()
     round: int | None = None  # Of FPAM, where the line is not about its last
-    baseline: "Line | None" = None  # On the same inputs, to count a gain from
+    baseline: Line | None = None  # On the same inputs, to count a gain from
 
     def measured(self, job: Job) -> dict[str, tuple[Estimate, Outcome]]:
         """For each column whose work is all done, the figure and where that comes from."""

@@ -41,7 +41,7 @@ class Piece(Settings):
     def label(self) -> str: ...
 
     @property
-    def needs(self) -> list["Piece"]:
+    def needs(self) -> list[Piece]:
         return []
 
     @abstractmethod
