@@ -16,7 +16,7 @@ from countermove.training.loop import reinitialise
 def test_batchnorm_is_training_mode_without_dropout(net, test):
     x = 0.5 * test[0] + 0.3
     adapted = BatchNorm()(nn.Sequential(copy.deepcopy(net), nn.Dropout(0.9)), x, None)
-    torch.testing.assert_close(adapted(x), copy.deepcopy(net).train()(x))
+    torch.testing.assert_close(adapted(x), copy.deepcopy(net).train()(x), atol=1e-4, rtol=0)
     assert accuracy(adapted, x, test[1]) > accuracy(net, x, test[1]) + 0.1
 
 

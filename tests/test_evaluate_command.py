@@ -120,6 +120,12 @@ CHECKPOINTS = {
         path,
         _use_new_zipfile_serialization=False,
     ),
+    "old-nested.th": lambda w, path: torch.save(
+        {"net": {k: v.t().contiguous().t() if v.ndim == 2 else v for k, v in w.items()}}
+        | {"best": np.float64(1), "args": Namespace(lr=1), "twice": [w["0.bias"][2:]] * 2},
+        path,
+        _use_new_zipfile_serialization=False,
+    ),
     "plain.safetensors": save_file,
     "plain.npz": lambda w, path: np.savez(path, **{k: v.numpy() for k, v in w.items()}),
 }

@@ -123,3 +123,20 @@ def test_a_batch_that_cannot_fit_is_refused_early(net, test, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", memory)
     with pytest.raises(cm.InputError, match="batch_size"):
         cm.evaluate(net, lambda *_: pytest.fail("ran"), test=test, eps=0.1)
+
+
+@pytest.mark.parametrize("affine", [True, False])
+def test_batch_statistics_stay_exact_in_channels_last_on_a_large_batch(affine):
+    x, layer = torch.randn(60, 3, 100, 100).relu() + 1, nn.BatchNorm2d(3, affine=affine)
+    exact, slope = copy.deepcopy(layer).double(), torch.randn_like(x)
+
+    def derivatives(layer, x):
+        y = layer(x.requires_grad_())
+        (first,) = torch.autograd.grad((y * y * slope).sum(), x, create_graph=True)
+        return y, first, torch.autograd.grad(first.square().sum(), x)[0], layer.running_var
+
+    with fast.Shortcuts(channels_last=True).applied(x.device):
+        found = derivatives(layer, x.contiguous(memory_format=torch.channels_last))
+    cases = zip(found, derivatives(exact, x.double()), [1e-6, 1e-3, 1e-3, 1e-6], strict=True)
+    for ours, wanted, tolerance in cases:
+        assert (ours - wanted).norm() <= tolerance * wanted.norm()

@@ -40,10 +40,13 @@ def test_dia_is_sign_steps_from_grey_on_capped_cross_entropy(net, test, eps):
 
 def test_the_default_attack_does_more_than_dia_with_the_same_steps(net, test):
     keywords = {"test": test, "eps": 1.0, "controlled": 0.5, "trials": 1}
-    result = cm.evaluate(net, BatchNorm(), attacks=[DIA(steps=20), BRIEF], **keywords)
-    dia, ours = result.attacks["dia"], result.attacks["auto"]
-    assert dia.cost.gradients == ours.cost.gradients
-    assert ours.accuracy < dia.accuracy < result.clean_accuracy
+    keywords["attacks"] = [DIA(steps=20), BRIEF]
+    results = [cm.evaluate(net, BatchNorm(), order=order, **keywords) for order in range(3)]
+    dia, ours = ([result.attacks[name] for result in results] for name in ("dia", "auto"))
+    assert dia[0].cost.gradients == ours[0].cost.gradients
+    clean = [result.clean for result in results]
+    ours, dia, clean = (sum(score.accuracy for score in each) for each in (ours, dia, clean))
+    assert ours < dia < clean
 
 
 @pytest.mark.parametrize("with_source", [False, True])

@@ -11,7 +11,7 @@ from countermove.defenses.augmentations import augmix
 from countermove.defenses.parts import batch_norms, entropy, marginal_entropy
 from countermove.training.augment import crop_and_flip
 from countermove.training.rotation import rotated
-from speed.bench import header, percents, row
+from speed.bench import header, percents, ratios, row
 
 
 @torch.no_grad()
@@ -64,7 +64,7 @@ CASES = {
 
 
 def measure(bench):
-    header("Defense, images", "Plain, s", "float32, s", "bf16, s", "Ratios", "Accuracy, %")
+    header("Defense, images", "Plain, s", *bench.by_precision("s"), "Ratios", "Accuracy, %")
     for name in filter(bench.wants, CASES):
         compare(bench, name, *CASES[name])
 
@@ -77,7 +77,7 @@ def compare(bench, name, network, count, loop):
         defense = getattr(cm.defenses, name)(bf16=bf16)
         return cm.predict(model, defense, x, order="given", seed=seed, **bench.quietly)
 
-    runners = lambda _: loop(copy.deepcopy(model), x), partial(ours, False), partial(ours, True)
+    runners = [lambda _: loop(copy.deepcopy(model), x)]
+    runners += [partial(ours, bf16) for bf16 in bench.precisions]
     timings = bench.race(runners, lambda found: float((found == y).float().mean()))
-    ratios = ", ".join(timing.against(timings[0]) for timing in timings[1:])
-    row(f"{name}, {len(x)}", *timings, ratios, percents(*timings))
+    row(f"{name}, {len(x)}", *timings, ratios(timings), percents(*timings))

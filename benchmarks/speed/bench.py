@@ -9,17 +9,18 @@ import torch
 from subjects import LeNet, ResNet20
 
 import countermove as cm
+from countermove.runtime.device import has_bf16
 
 # The network, its data, and how it is trained
 RECIPES = {
     "digit_net": (cm.models.digit_net, "mnist", {"epochs": 1}),
     "cifar_net": (cm.models.cifar_net, "cifar10", {"epochs": 2}),
-    "ResNet-18": (cm.models.resnet18, "cifar10", {"epochs": 0.1, "minibatch": 64}),
-    "two-headed ResNet-26": (cm.models.TwoHeadedResNet, "cifar10", {"epochs": 0.1}),
+    "ResNet-18": (cm.models.resnet18, "cifar10", {"epochs": 0.03, "minibatch": 32}),
+    "two-headed ResNet-26": (cm.models.TwoHeadedResNet, "cifar10", {"epochs": 0.05}),
     "robust cifar_net": (
         cm.models.cifar_net,
         "cifar10",
-        {"method": "pgd", "attack_steps": 3, "eps": "8/255", "epochs": 12, "augment": True},
+        {"method": "pgd", "attack_steps": 3, "eps": "8/255", "epochs": 6, "augment": True},
     ),
 }
 OUTSIDE = {
@@ -61,6 +62,14 @@ class Bench:
     @property
     def quietly(self):
         return {"device": self.device, "progress": False}
+
+    @property
+    def precisions(self):
+        """The values of `bf16` that make a difference here."""
+        return (False, True) if has_bf16(self.device) else (False,)
+
+    def by_precision(self, unit):
+        return [f"{'bf16' if bf16 else 'float32'}, {unit}" for bf16 in self.precisions]
 
     def wants(self, case):
         return any(words in case for words in self.cases)
@@ -121,6 +130,11 @@ def header(*names):
 
 def row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def ratios(timings):
+    """Of all the others against the first."""
+    return ", ".join(timing.against(timings[0]) for timing in timings[1:])
 
 
 def percents(*timings):

@@ -4,7 +4,7 @@ from functools import partial
 
 import countermove as cm
 from speed import peers
-from speed.bench import header, percents, row
+from speed.bench import header, percents, ratios, row
 
 # Budgets in L∞ and L2 that leave some accuracy, so that a weaker attack would show
 BUDGETS = {"digit_net": (0.1, 1.5), "ResNet-20": (1 / 255, 0.15), "ResNet-18": (2 / 255, 0.3)}
@@ -12,7 +12,7 @@ STEPS = {"digit_net": 40, "ResNet-20": 20, "ResNet-18": 10}
 BATCHES = {"cpu": (32, 128, 500), "cuda": (500, 5000)}
 
 
-def ours(bench, model, x, y, norm, eps, steps, bf16, seed):
+def ours(bench, bf16, model, x, y, norm, eps, steps, seed):
     return cm.attack(
         model, test=(x, y), eps=eps, norm=norm, method="pgd", steps=steps, seed=seed, bf16=bf16,
         step_size=peers.step_size(eps, steps), **bench.quietly,
@@ -42,7 +42,7 @@ def best_peer(bench, model, x, y, norm, eps):
 
 def measure(bench):
     header(
-        *("Model, norm, inputs", "Peer, batch", "Peer, s", "float32, s", "bf16, s"),
+        *("Model, norm, inputs", "Peer, batch", "Peer, s", *bench.by_precision("s")),
         *("Ratios", "Accuracy left, %"),
     )
     for name, budgets in BUDGETS.items():
@@ -58,9 +58,8 @@ def compare(bench, case, name, norm, eps, count):
     peer, size = best_peer(bench, model, x, y, norm, eps)
     game = model, x, y, norm, eps, STEPS[name] if bench.device.type == "cpu" else 40
     runners = [partial(theirs, peer, size, *game)]
-    runners += [partial(ours, bench, *game, bf16) for bf16 in (False, True)]
+    runners += [partial(ours, bench, bf16, *game) for bf16 in bench.precisions]
     for run in runners if count == 16 else ():  # The first call of all pays for imports
         run(0)
     timings = bench.race(runners, lambda found: bench.accuracy(model, found, y))
-    ratios = ", ".join(timing.against(timings[0]) for timing in timings[1:])
-    row(case, f"{peer}, {size}", *timings, ratios, percents(*timings))
+    row(case, f"{peer}, {size}", *timings, ratios(timings), percents(*timings))

@@ -1,4 +1,4 @@
-"""PGD on 500 inputs: its share of the best matrix product's rate, and the process's peak memory."""
+"""A step of PGD: its share of the best matrix product's rate, and the process's peak memory."""
 
 import resource
 from concurrent.futures import ProcessPoolExecutor
@@ -34,31 +34,36 @@ def operations(model, x):
 def peak_memory(bench, name, runner):
     """In MB, of a process that does nothing else."""
     model, data = bench.model(name)
-    x, y = (values.clone() for values in bench.data(data, "test", 500))
+    x, y = (values.clone() for values in bench.data(data, "test", bench.scaled(500)))
     runner(model, x, y, "linf", pgd.BUDGETS[name][0], 2, seed=0)
     if x.is_cuda:
         return torch.cuda.max_memory_allocated() // 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 2**10
 
 
+def step_seconds(bench, run, model, x, y, eps, steps):
+    """The difference of two runs leaves out what each spends before its first step."""
+    few, more = (
+        bench.timed(partial(run, model, x, y, "linf", eps, count))[0] for count in (4, 4 + steps)
+    )
+    return (more - few) / steps
+
+
 def measure(bench):
-    peaks = [peak_rate(bench, dtype) for dtype in (torch.float32, torch.bfloat16)]
-    print(f"Peak: {peaks[0] / 1e9:,.0f} GFLOP/s in float32, {peaks[1] / 1e9:,.0f} in bf16.\n")
-    header("Model", "Peer's share", "Ours, float32", "Ours, bf16", "Peer, MB", "Ours, MB")
+    kinds = [torch.bfloat16 if bf16 else torch.float32 for bf16 in bench.precisions]
+    peaks = [peak_rate(bench, kind) for kind in kinds]
+    print("Peak GFLOP/s:", ", ".join(f"{peak / 1e9:,.0f}" for peak in peaks), end="\n\n")
+    header("Model", "Peer, share", *bench.by_precision("share"), "Peer, MB", "Ours, MB")
     for name in filter(bench.wants, pgd.BUDGETS):
         (model, data), eps = bench.model(name), pgd.BUDGETS[name][0]
-        x, y = bench.data(data, "test", 500)
-        theirs = partial(pgd.theirs, *pgd.best_peer(bench, model, x, y, "linf", eps))
-        runners = [theirs, *(partial(pgd.ours, bench, bf16=bf16) for bf16 in (False, True))]
-        steps, shares = pgd.STEPS[name] // 2 if not x.is_cuda else 100, []
-        for run, peak in zip(runners, [peaks[0], *peaks], strict=True):
-            # The difference of two runs leaves out what each spends before its first step.
-            few, more = (
-                bench.timed(lambda seed, n=n, run=run: run(model, x, y, "linf", eps, n, seed=seed))  # noqa: B023
-                for n in (steps // 5, steps // 5 + steps)
-            )
-            shares.append(
-                f"{operations(model, x) * len(x) * steps / (more[0] - few[0]) / peak:.0%}"
-            )
+        x, y = bench.data(data, "test", bench.scaled(500))
+        runners = [partial(pgd.theirs, *pgd.best_peer(bench, model, x, y, "linf", eps))]
+        runners += [partial(pgd.ours, bench, bf16) for bf16 in bench.precisions]
+        steps, work = 100 if x.is_cuda else pgd.STEPS[name] // 2, operations(model, x) * len(x)
+        shares = [
+            f"{work / step_seconds(bench, run, model, x, y, eps, steps) / peak:.0%}"
+            for run, peak in zip(runners, [peaks[0], *peaks], strict=True)
+        ]
         with ProcessPoolExecutor(1, get_context("forkserver"), max_tasks_per_child=1) as pool:
-            row(name, *shares, *pool.map(partial(peak_memory, bench, name), runners[::2]))
+            memory = pool.map(partial(peak_memory, bench, name), [runners[0], runners[-1]])
+            row(f"{name}, {len(x)}", *shares, *memory)

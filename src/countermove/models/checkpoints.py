@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from countermove.errors import InputError
+from countermove.models.old_checkpoints import read_old_checkpoint
 
 _DEPTH = 4  # Of dictionaries within a checkpoint
 _WRAPPERS = "module", "_orig_mod"  # What DataParallel and torch.compile put into a name
@@ -59,6 +61,8 @@ def _read(path: Path) -> Any:
         if path.suffix.lower() == ".npz":
             with np.load(path) as arrays:
                 return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        if not is_zipfile(path):
+            return read_old_checkpoint(path)
         with torch.serialization.safe_globals(_HARMLESS):
             return torch.load(path, "cpu", weights_only=True)
     except Exception as error:

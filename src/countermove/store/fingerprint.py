@@ -119,7 +119,7 @@ def release_of(module: str | None) -> str | None:
 
 @cache
 def is_installed(file: str) -> bool:
-    inside = any(Path(file).is_relative_to(library) for library in _LIBRARIES)
+    inside = any(Path(file).resolve().is_relative_to(Path(each).resolve()) for each in _LIBRARIES)
     return inside or not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 

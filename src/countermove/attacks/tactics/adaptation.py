@@ -15,6 +15,7 @@ from countermove.attacks.pooled import against_pool
 from countermove.attacks.static import GENTLE
 from countermove.attacks.tactics.answers import Untouched
 from countermove.attacks.tactics.base import Tactic
+from countermove.attacks.view import View
 from countermove.runtime.predictor import logits_of
 from countermove.runtime.statistics import LiveStatistics
 
@@ -93,8 +94,12 @@ class Restart(Tactic):
     def propose(self) -> Tensor:
         view, model = self.view, self.campaign.pool[-1]
         objective = objective_on(view, model, saturating(view.goal.log_odds))
-        start = view.ball.project(torch.full_like(view.x, float(view.x.max())))
-        return view.ascend(objective, view.ball, MomentumStep(), start, self.effort.steps)
+        start, steps = _brightest(view), self.effort.steps
+        return view.ascend(objective, view.ball, MomentumStep(), start, steps)
+
+
+def _brightest(view: View) -> Tensor:
+    return view.ball.project(torch.full_like(view.x, float(view.x.max())))
 
 
 class Spill(Tactic):
@@ -104,7 +109,11 @@ class Spill(Tactic):
 
     @property
     def most(self) -> int:
-        return 1
+        return 1 if self.effort.rounds < 10 else 3
+
+    @property
+    def patience(self) -> int:
+        return self.most  # Each try has a start of its own
 
     def why(self) -> str | None:
         campaign, view = self.campaign, self.view
@@ -121,7 +130,9 @@ class Spill(Tactic):
         def as_one(batches: Sequence[Tensor], depth: int) -> list[Tensor]:
             return list(logits_of(live, torch.cat(list(batches))).split(list(map(len, batches))))
 
-        return through_updates(view, as_one, view.x, self.effort.steps, 1, MomentumStep(), (0, 1))
+        # From the clean inputs alone, the later batch may be too sure to give a gradient.
+        start = [view.ball.sample(view.generator), _brightest(view), view.x][self.tries - 1]
+        return through_updates(view, as_one, start, self.effort.steps, 1, MomentumStep(), (0, 1))
 
 
 class Drift(Tactic):
