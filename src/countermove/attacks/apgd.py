@@ -1,6 +1,6 @@
 """APGD with cross-entropy and targeted DLR (Croce and Hein, 2020, Algorithm 1 and Section 4)."""
 
-from functools import cache
+from functools import cache, partial
 from typing import ClassVar, Literal
 
 import torch
@@ -101,12 +101,10 @@ class APGD(Attack):
 
     def press(self, siege: Siege, rows: Tensor | None = None) -> int:
         """Run on `rows`, by default all, and return how many fell."""
-        goal, losses = siege.view.goal, list[Loss]()
+        goal, fell = siege.view.goal, 0
         if self.loss != "targeted-dlr":
-            losses.append(goal.log_odds)
-        if self.loss != "ce":
-            losses += [targeted_dlr(goal, rival) for rival in siege.rivals(self.targets)]
-        return sum(
-            siege.run(loss, auto_step, self.steps, siege.standing(among=rows))
-            for loss in siege.view.in_time(losses, "APGD runs")
-        )
+            fell += siege.run(goal.log_odds, auto_step, self.steps, siege.standing(among=rows))
+        if self.loss == "targeted-dlr" or (self.loss == "both" and not siege.view.out_of_time()):
+            aimed = partial(targeted_dlr, goal)
+            fell += siege.run_at_rivals(aimed, self.targets, auto_step, self.steps, rows)
+        return fell

@@ -52,9 +52,10 @@ def objective_on(
     """`loss` on one model, for the batch or just its `rows`. `stop_early` drops those won."""
     own = view.focused(view.goal.unnoticed(loss, model.doubt_rate(view.x)), model)
 
-    def read(points: Tensor, active: Tensor) -> tuple[Tensor, ...]:
-        logits, gradient = model.slopes(view.stored(points, active), active, own, exact, draws)
-        merit = view.merit(own(logits, active), model)
+    def read(points: Tensor, places: Tensor) -> tuple[Tensor, ...]:
+        active = places % len(view.x)
+        logits, gradient = model.slopes(view.stored(points, active), places, own, exact, draws)
+        merit = view.merit(own(logits, places), model)
         if not stop_early:
             return merit, gradient
         # A win must be wide enough to survive the move to exact arithmetic.

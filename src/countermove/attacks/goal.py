@@ -66,13 +66,13 @@ class Goal:
         rejection is less. `rate` is the logits that a unit of doubt is worth; with none, the doubt
         has no gradient, and a confident mistake is the best hope."""
 
-        def wary(logits: Tensor, rows: Tensor) -> Tensor:
-            scores = logits[:, : self.classes]
+        def wary(logits: Tensor, places: Tensor) -> Tensor:
+            scores, rows = logits[:, : self.classes], places % len(self.label)
             if rate is None or logits.shape[1] == self.classes:
-                return loss(scores, rows)
+                return loss(scores, places)
             lead, room = self.margin(scores, rows), -rate * logits[:, -1]
             pressing = self.owned[rows] & (lead > 0) & (room < lead)
-            return torch.where(pressing, room, loss(scores, rows))
+            return torch.where(pressing, room, loss(scores, places))
 
         return wary
 
@@ -95,11 +95,20 @@ class Goal:
         count = min(count, self.classes - 1)
         return list(without(logits[:, : self.classes], self.label).topk(count, 1).indices.unbind(1))
 
-    def towards(self, rival: Tensor) -> Loss:
-        """The lead of each row's `rival` class over its label. A wish overrides the rival."""
+    def stacked(self, rows: Tensor, copies: int) -> Tensor:
+        """The places of `rows` in so many copies of the batch, laid end to end."""
+        starts = len(self.label) * torch.arange(copies, device=rows.device)
+        return (starts[:, None] + rows).flatten()
 
-        def loss(logits: Tensor, rows: Tensor) -> Tensor:
-            lead = pick(logits, rival[rows]) - pick(logits, self.label[rows])
+    def towards(self, rival: Tensor) -> Loss:
+        """The lead of each row's `rival` class over its label. A wish overrides the rival.
+
+        Several rivals a row may follow one another, for the rows that `stacked` gives.
+        """
+
+        def loss(logits: Tensor, places: Tensor) -> Tensor:
+            rows = places % len(self.label)
+            lead = pick(logits, rival[places]) - pick(logits, self.label[rows])
             return torch.where(self.wished[rows], self.margin(logits, rows), lead)
 
         return loss

@@ -44,7 +44,7 @@ def against_pool(
         index = int(torch.randint(len(pool), (), generator=view.generator))
         return objectives[index](points, active)
 
-    ball = view.ball if rows is None else view.ball[rows]
+    ball = view.ball if rows is None else view.ball[rows % len(view.x)]
     return view.ascend(drawn, ball, rule, start, steps, keep_best=False)
 
 

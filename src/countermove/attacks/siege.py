@@ -1,6 +1,6 @@
 """Run after run against one model, keeping each input's best point and sparing those won."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -54,11 +54,6 @@ class Siege:
             return rows
         return rows[self.margin[rows].argsort(descending=True, stable=True)[:most]]
 
-    def rivals(self, count: int) -> list[Tensor]:
-        """The likeliest wrong classes at the start. Where all is wished for, one stands for all."""
-        goal = self.view.goal
-        return goal.rivals(self.logits, 1 if goal.wished.all() else count)
-
     def run(
         self,
         loss: Loss,
@@ -67,15 +62,34 @@ class Siege:
         rows: Tensor | None = None,
         resume: bool = False,
         exact: bool = False,
+        copies: int = 1,
     ) -> int:
         """Ascend from a random point, or `resume` from the best. Returns how many rows fell."""
         rows = self.standing() if rows is None else rows
         if not len(rows):
             return 0
-        ball = self.view.ball[rows]
-        objective = objective_on(self.view, self.model, loss, rows, self.stop_early, exact)
+        ball, places = self.view.ball[rows.repeat(copies)], self.view.goal.stacked(rows, copies)
+        objective = objective_on(self.view, self.model, loss, places, self.stop_early, exact)
         start = self.best[rows] if resume else ball.sample(self.view.generator)
-        return self.offer(rows, self.view.ascend(objective, ball, rule, start, steps))
+        found = self.view.ascend(objective, ball, rule, start, steps)
+        return sum(self.offer(rows, points) for points in found.chunk(copies))
+
+    def run_at_rivals(
+        self,
+        aimed: Callable[[Tensor], Loss],
+        count: int,
+        rule: Rule,
+        steps: int,
+        rows: Tensor | None,
+    ) -> int:
+        """A run at each of the `count` likeliest wrong classes, on those of `rows` that stand."""
+        goal, fell = self.view.goal, 0
+        rivals = goal.rivals(self.logits, 1 if goal.wished.all() else count)
+        groups = self.model.side_by_side(rivals, len(self.standing(among=rows)))
+        for group in self.view.in_time(groups, "targeted runs"):
+            loss = aimed(torch.cat(group))
+            fell += self.run(loss, rule, steps, self.standing(among=rows), copies=len(group))
+        return fell
 
     def offer(self, rows: Tensor, points: Tensor) -> int:
         """Keep those of `points` that beat their row's best. Returns how many rows fell."""

@@ -35,9 +35,9 @@ def _nearest_first(siege: Siege, effort: Effort) -> None:
     if count <= 2 * size or model.masked or not model.traits.static or model.traits.abstains:
         apgd.press(siege)  # Ranking would save nothing, or can't be trusted
         return
-    losses = [view.goal.log_odds, *map(view.goal.towards, siege.rivals(effort.targets))]
-    for loss in view.in_time(losses, "short runs"):
-        siege.run(loss, _BOLD, max(effort.steps // 10, 10))
+    steps = max(effort.steps // 10, 10)
+    siege.run(view.goal.log_odds, _BOLD, steps)
+    siege.run_at_rivals(view.goal.towards, effort.targets, _BOLD, steps, None)
     for tranche in view.in_time(siege.standing(count).split(size), "tranches"):
         if not apgd.press(siege, tranche):
             break

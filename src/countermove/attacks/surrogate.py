@@ -135,6 +135,13 @@ class Surrogate:
         passes = [logits_of(self.predictor, self._sample).detach() for _ in range(3)]
         return not self.traits.random and all(agree(passes[0], each) for each in passes[1:])
 
+    def side_by_side[T](self, runs: list[T], rows: int) -> list[list[T]]:
+        """`runs` on so many `rows` each, in groups that fill a chunk. A few rows alone would
+        spend their time in Python."""
+        room = 1 if self.traits.coupled else chunk_rows(self.footprint, self.x.device)
+        size = max(room // max(rows, 1), 1)
+        return [runs[start : start + size] for start in range(0, len(runs), size)]
+
     def _chunks(self, x: Tensor) -> list[slice]:
         if self.traits.coupled:
             return [slice(None)]

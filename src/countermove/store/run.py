@@ -70,7 +70,8 @@ def check_unclaimed(folder: Path, reason: str = "") -> None:
 
 def _claim(folder: Path, key: Key, seed: int) -> _Manifest:
     manifest = read_manifest(folder / _MANIFEST, _Manifest)
-    if manifest is not None and key in manifest.keys:
+    # A key may have been written with more in it than now matters.
+    if manifest is not None and any(key.items() <= old.items() for old in manifest.keys):
         return manifest
     changed = [name for name in key if manifest and manifest.keys[0].get(name) != key[name]]
     check_unclaimed(folder, f", which differs in: {', '.join(changed)}" if changed else "")

@@ -3,7 +3,6 @@
 import os
 import warnings
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -167,7 +166,6 @@ def _settings(plan: Plan) -> dict[str, Any]:
         **dict(plan.recipe),
         "augment": plan.augment,
         "rotation": plan.rotation,
-        "countermove": version("countermove"),
     }
 
 

@@ -141,16 +141,20 @@ class Targeted(Tactic):
         coupled = any(model.traits.coupled for model in pool)
         logits = pool[-1].logits(batch)
         rivals, bar = view.goal.rivals(logits, self.effort.targets), _wide(view, logits)
-        for rival in view.in_time(rivals, "targeted runs"):
+        strictest = max(pool, key=lambda model: model.traits.coupled)
+        groups = strictest.side_by_side(rivals, int(standing.sum()))
+        for group in view.in_time(groups, "targeted runs"):
             if not (standing := standing & (margin <= bar)).any():
                 break
             rows = (standing | coupled).nonzero()[:, 0]
-            trial, first = batch.clone(), view.ball[rows].sample(view.generator)
-            loss, steps = view.goal.towards(rival), self.effort.steps
-            trial[rows] = against_pool(view, pool, loss, first, steps, MomentumStep(), rows)
-            trial_margin = mean_margin(trial)
-            better = standing & (trial_margin > margin)
-            batch[better], margin[better] = trial[better], trial_margin[better]
+            places, loss = view.goal.stacked(rows, len(group)), view.goal.towards(torch.cat(group))
+            first = view.ball[rows.repeat(len(group))].sample(view.generator)
+            found = against_pool(view, pool, loss, first, self.effort.steps, MomentumStep(), places)
+            for points in found.chunk(len(group)):
+                trial = batch.index_put((rows,), points)
+                trial_margin = mean_margin(trial)
+                better = standing & (trial_margin > margin)
+                batch[better], margin[better] = trial[better], trial_margin[better]
         return None if batch.equal(start) else batch
 
 
