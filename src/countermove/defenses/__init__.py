@@ -10,6 +10,7 @@ from countermove.defenses.rejection import Unstable
 from countermove.defenses.retrain import Retrain
 from countermove.defenses.rmc import RMC
 from countermove.defenses.robust_norm import RobustNorm
+from countermove.defenses.robust_refit import RobustRefit
 from countermove.defenses.sar import SAR
 from countermove.defenses.self_adapting import SelfAdapting
 from countermove.defenses.tent import Tent
@@ -35,6 +36,7 @@ __all__ = [
     "OnlineTTT",
     "Retrain",
     "RobustNorm",
+    "RobustRefit",
     "SelfAdapting",
     "Tent",
     "Unstable",
