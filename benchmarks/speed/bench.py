@@ -71,6 +71,11 @@ class Bench:
     def by_precision(self, unit):
         return [f"{'bf16' if bf16 else 'float32'}, {unit}" for bf16 in self.precisions]
 
+    def clock(self):
+        """One thread's own time is less disturbed by what else the machine does."""
+        alone = self.device.type == "cpu" and torch.get_num_threads() == 1
+        return time.process_time() if alone else time.perf_counter()
+
     def wants(self, case):
         return any(words in case for words in self.cases)
 
@@ -103,10 +108,10 @@ class Bench:
         torch.manual_seed(seed)
         wait = torch.get_device_module(self.device).synchronize
         wait()
-        began = time.perf_counter()
+        began = self.clock()
         outcome = run(seed)
         wait()
-        return time.perf_counter() - began, outcome
+        return self.clock() - began, outcome
 
     def race(self, runners, score, repeats=None):
         """Each of `runners`, a function of a seed, in turn. `score` is outside the clock."""

@@ -3,7 +3,7 @@
 import sys
 from unittest.mock import MagicMock
 
-for unused in "torchvision", "torchvision.transforms", "visdom", "distutils", "distutils.version":
+for unused in "torchvision", "torchvision.transforms", "visdom":
     sys.modules.setdefault(unused, MagicMock())
 
 import adv_lib.attacks  # noqa: E402

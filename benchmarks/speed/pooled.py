@@ -1,4 +1,4 @@
-"""The pooled attack on a plain DANN, with the fewest rounds that match GMSA-MIN's 6 of 40 steps."""
+"""The pooled attack on a plain DANN, with enough rounds to match GMSA-MIN's 6 of 40 steps."""
 
 from functools import partial
 from statistics import mean
@@ -11,7 +11,7 @@ import countermove as cm
 from speed.bench import header, percents, row
 
 CASES = {"digit_net": (0.3, 0.01), "cifar_net": (8 / 255, 1 / 255)}  # Budget, GMSA's step size
-ROUNDS, STEPS, SCORING_TRIALS = 6, 40, 3
+ROUNDS, STEPS, SCORING_TRIALS = 6, 40, 2
 
 
 def gmsa_min(model, x, y, source, eps, step_size, seed):
@@ -64,7 +64,7 @@ def compare(bench, name, eps, step_size):
         )  # fmt: skip
 
     (theirs,) = bench.race([partial(gmsa_min, model, x, y, source, eps, step_size)], score)
-    for rounds in 1, 2, 3, 4, 5, 6, 8, 12:
+    for rounds in 2, 3, 4, 6, 9:
         (ours,) = bench.race([partial(pooled, rounds)], score)
         ratio = ours.against(theirs) if ours.score <= theirs.score else "weaker"
         row(f"{name}, {len(x)}", theirs, rounds, ours, ratio, percents(theirs, ours))

@@ -1,6 +1,5 @@
 """The share of a saved `evaluate` that goes to the referee's own copies, checks and files."""
 
-import time
 from collections import Counter
 from contextlib import ExitStack
 from pkgutil import resolve_name
@@ -24,15 +23,15 @@ CASES = {
 }
 
 
-def clocked(function, kind, spent, inside):
+def clocked(bench, function, kind, spent, inside):
     def run(*args, **keywords):
-        began = time.perf_counter()
+        began = bench.clock()
         inside.append(kind)
         try:
             return function(*args, **keywords)
         finally:
             inside.pop()
-            spent[kind] += 0 if inside else time.perf_counter() - began
+            spent[kind] += 0 if inside else bench.clock() - began
 
     return run
 
@@ -53,7 +52,7 @@ def profile(bench, network, eps, count, defense):
         for kind, names in WORK.items():
             for name in (f"countermove.{name}" for name in names):
                 stack.enter_context(
-                    mock.patch(name, clocked(resolve_name(name), kind, spent, inside))
+                    mock.patch(name, clocked(bench, resolve_name(name), kind, spent, inside))
                 )
         whole, _ = bench.timed(
             lambda _: cm.evaluate(model, defense, **game, source=source, out=out, **bench.quietly)

@@ -79,7 +79,7 @@ def dann(bench):
         "ours": ours,
     }
     score = partial(bench.accuracy, x=x, y=y)
-    report(bench, "DANN, to 70% on MNIST-M", trainers, (1000, 2000, 3000, 4500), score, 0.7)
+    report(bench, "DANN, to 70% on MNIST-M", trainers, (1500, 3000, 6000), score, 0.7)
 
 
 def measure(bench):

@@ -70,7 +70,11 @@ def against_model(siege: Siege, effort: Effort) -> Tensor:
         why = "gradients are masked" if masked else "gradients can mislead without vanishing"
         with siege.stage("square", why):
             size = len(rows) if masked or siege.model.traits.coupled else few
-            for tranche in view.in_time(rows.split(size), "searches"):
-                if not Square(steps=queries).press(siege, tranche):
+            fell = Square(steps=queries).press(siege, rows[:size])
+            # A win shows that gradients did mislead, which is worth the published length.
+            rows = siege.standing(len(rows)) if queries < Square().steps else rows[size:]
+            longer = Square(steps=max(queries, Square().steps))
+            for tranche in rows.split(size) if fell and len(rows) else ():
+                if view.out_of_time() or not longer.press(siege, tranche):
                     break
     return siege.best
