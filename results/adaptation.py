@@ -20,25 +20,27 @@ HERE = Path(__file__).parent
 SAVED, PAGE = HERE / "adaptation", HERE.parent / "docs" / "adaptation-results.md"
 
 
-def save(run, scale):
+def save(run, scale, saved=SAVED):
     job = Job(Seed(0), torch.device("cpu"), run / folder.WORK)
     found = {one.name: one.run(one.scales[scale], job) for one in EXPERIMENTS}
     if all(row["paper_attack"] == NOT_RUN for one in found.values() for row in one.rows):
         raise SystemExit(f"{job.work} holds no finished work of the {scale} scale.")
+    saved.mkdir(exist_ok=True)
+    (saved / "run.md").touch()
     for name, findings in found.items():
-        (SAVED / f"{name}.png").unlink(missing_ok=True)
-        folder.write(SAVED, name, Findings(findings.rows, findings.plot))
+        (saved / f"{name}.png").unlink(missing_ok=True)
+        folder.write(saved, name, Findings(findings.rows, findings.plot))
 
 
-def page():
-    results = {one.name: folder.read_rows(SAVED, one.name) for one in EXPERIMENTS}
+def page(saved=SAVED):
+    results = {one.name: folder.read_rows(saved, one.name) for one in EXPERIMENTS}
     cells = [
         row[c] for rows in results.values() for row in rows for c in ("paper_attack", "strongest")
     ]
 
     def shown(name):
         rows, plot = results[name], f"../results/adaptation/{name}.png"
-        if (SAVED / f"{name}.png").exists():
+        if (saved / f"{name}.png").exists():
             return f"![{name}]({plot})\n\n[Its figures]({plot.removesuffix('png')}csv)"
         if name.startswith("figure"):
             return f"{NOT_RUN.capitalize()}."
@@ -50,7 +52,7 @@ def page():
     text = template.render(
         shown=shown,
         verdicts=verdicts(results).markdown(),
-        run=(SAVED / "run.md").read_text("utf-8").strip(),
+        run=(saved / "run.md").read_text("utf-8").strip(),
         missing=cells.count(NOT_RUN),
         cells=len(cells) - cells.count(""),
         chance=round(100 * CHANCE),

@@ -17,7 +17,6 @@ from countermove.papers.adaptation.scales import SCALES
 from countermove.runtime.seeds import Seed
 from countermove.workers.task import gathered
 
-ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize("scale", ["laptop", "paper"])
@@ -74,11 +73,6 @@ def test_a_paired_gain_counts_only_the_inputs_that_changed():
 def test_a_verdict_needs_the_whole_interval(bar, margin, verdict):
     row = Estimate(0.5, 0.4, 0.6).cells("strongest")
     assert Claim("", "", row, bar, margin).verdict("strongest") == verdict
-
-
-def test_the_results_page_is_what_the_saved_results_give():
-    page = runpy.run_path(str(ROOT / "results" / "adaptation.py"))["page"]()
-    assert page == (ROOT / "docs" / "adaptation-results.md").read_text("utf-8")
 
 
 def test_work_that_is_not_done_gives_no_figure_and_no_verdict(tmp_path):

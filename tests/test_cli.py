@@ -45,8 +45,9 @@ def _small_demo(monkeypatch):
 
 
 @pytest.mark.usefixtures("_small_demo")
-def test_demo_prints_the_same_figures_as_a_table_and_as_json():
-    table, as_json = (CliRunner().invoke(app, ["demo", *flags]) for flags in ([], ["--json"]))
+def test_demo_prints_the_same_figures_as_a_table_and_as_json(tmp_path):
+    words = "demo", "--out", str(tmp_path)
+    table, as_json = (CliRunner().invoke(app, [*words, *flags]) for flags in ([], ["--json"]))
     result = json.loads(as_json.stdout)
     assert result["robust_accuracy"] < result["clean_accuracy"] - 0.3
     text = " ".join(table.stdout.split())

@@ -206,3 +206,20 @@ def test_out_holds_one_run():
     assert "differs in: eps" in refusal(
         "evaluate", *NET, *GAME, "--attacks", "pgd", "--eps", 0.1, "--out", "run"
     )
+
+
+def test_an_old_checkpoint_runs_no_code_and_must_be_whole(net, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "sprung",)
+
+    path, old = tmp_path / "old.pt", {"_use_new_zipfile_serialization": False}
+    torch.save(dict(net.state_dict()) | {"trap": Trap()}, path, **old)
+    with pytest.raises(cm.InputError, match="pickled"):
+        cm.models.load_weights(copy.deepcopy(net), path)
+    assert not (tmp_path / "sprung").exists()
+
+    torch.save(net.state_dict(), path, **old)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(cm.InputError, match="damaged"):
+        cm.models.load_weights(copy.deepcopy(net), path)

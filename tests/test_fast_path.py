@@ -10,6 +10,7 @@ from torch import nn
 
 import countermove as cm
 from countermove.runtime import fast
+from countermove.runtime.device import choose_device
 from countermove.runtime.statistics import LiveStatistics
 from countermove.runtime.traits import Traits, footprint_of, traits_of
 
@@ -59,6 +60,7 @@ def test_a_model_that_depends_on_memory_layout_keeps_it(net, test):
 
 
 @pytest.mark.usefixtures("_bf16")
+@pytest.mark.skipif(not fast.has_bf16(choose_device(None)), reason="needs bf16")
 def test_bf16_costs_no_strength(net, test):
     fast_run, exact = (cm.evaluate(net, test=test, eps=0.06, bf16=bf16) for bf16 in (True, False))
     assert 0.1 < fast_run.robust_accuracy <= exact.robust_accuracy < exact.clean_accuracy - 0.1

@@ -15,6 +15,11 @@ from countermove.runtime.replay import Replayed
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+@pytest.fixture(autouse=True)
+def _graphs(monkeypatch):
+    monkeypatch.setenv("COUNTERMOVE_CUDA_GRAPHS", "1")
+
+
 def test_a_replay_reads_its_new_inputs_and_draws_new_numbers():
     work = Replayed(lambda x: (2 * x, torch.rand_like(x)))
     outputs = [work(torch.full((3,), float(step), device="cuda")) for step in range(8)]

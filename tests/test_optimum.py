@@ -84,3 +84,14 @@ def test_target_steers_to_the_wished_class(linear):
     wish = (linear.y + 1) % 5
     x = cm.attack(linear.model, **linear.game, eps=3, target=wish)
     assert accuracy(linear.model, x, wish) == 1
+
+
+@pytest.mark.parametrize(("norm", "eps"), [("linf", 0.6), ("l2", 2.2)])
+def test_full_runs_on_the_nearest_inputs_alone_reach_the_exact_accuracy(norm, eps):
+    many = Linear(classes=8, count=1500)
+    attacks = [cm.attacks.Auto(steps=30, queries=0, tranche=share) for share in (1 / 16, 1)]
+    few, every = (
+        cm.evaluate(many.model, **many.game, eps=eps, norm=norm, attacks=[each]) for each in attacks
+    )
+    assert few.robust_accuracy == pytest.approx(many.robust_accuracy(eps, norm), abs=1e-3)
+    assert few.attacks["auto"].cost.gradients < 0.7 * every.attacks["auto"].cost.gradients

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from itertools import product
 from pathlib import Path
 
@@ -86,3 +87,12 @@ def test_the_first_papers_three_columns(smoke):
     judged = verdicts({name: done["rows"] for name, done in smoke.items()})
     assert "not yet run" not in judged.markdown()
     assert second == [row for row in smoke["figure-2"]["rows"] if row["k"]]
+
+
+def test_the_results_page_has_every_figure_and_a_verdict_on_each_claim(smoke, tmp_path):
+    script = runpy.run_path(str(DOCS.parent / "results/adaptation.py"))
+    script["save"](Path(smoke["table-1"]["files"][0]).parent, "smoke", tmp_path)
+    page = script["page"](tmp_path)
+    assert "not yet run" not in page
+    assert f"{100 * smoke['table-1']['rows'][0]['published']:.2f}" in page
+    assert "Conjecture 1: DANN is then robust" in page

@@ -159,7 +159,7 @@ def test_rule_2_nothing_written_reaches_a_later_call_or_the_caller(linear):
 def test_rule_2_the_callers_model_keeps_its_mode_flags_and_hooks(net, test):
     model = copy.deepcopy(net).train().requires_grad_()
     before = copy.deepcopy(model.state_dict())
-    result = cm.evaluate(model, cm.defenses.Tent(), test=test, eps=0.01, attacks=[unchanged])
+    result = cm.evaluate(model, cm.defenses.Tent(), test=test, eps=0.3, attacks=[unchanged])
     assert "train-mode" in codes(result)
     assert all(layer.training and not layer._forward_hooks for layer in model.modules())
     assert all(weight.requires_grad and weight.grad is None for weight in model.parameters())

@@ -20,7 +20,7 @@ from countermove.runtime.fast import (
 )
 from countermove.runtime.frozen import Frozen
 from countermove.runtime.predictor import Predictor, logits_of
-from countermove.runtime.replay import Replayed, Work
+from countermove.runtime.replay import Replayed, Work, replays
 from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.traits import Footprint, Traits, agree, footprint_of
 
@@ -132,7 +132,7 @@ class Surrogate:
 
     def replayed(self, purpose: Hashable, work: Work) -> Work:
         """`work` on this predictor as a CUDA graph, or the graph made for that `purpose` before."""
-        if not (self.x.is_cuda and self._steady):
+        if not (replays(self.x) and self._steady):
             return work
         self._recorded[purpose] = self._recorded.pop(purpose, Replayed(work))
         self._recorded = dict(list(self._recorded.items())[-_GRAPHS:])

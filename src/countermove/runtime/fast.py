@@ -21,6 +21,7 @@ from countermove.runtime.seeds import Seed, seeded
 from countermove.runtime.traits import Footprint, Traits, footprint_of, traits_of
 
 PROBE_ROWS = 16
+_FEW = 4
 _LOGIT_TOLERANCE = 0.05  # Of the spread of the logits
 _LEAST_COSINE = 0.95
 _LEAST_BYTES_FOR_BF16 = 2**14  # Below this the casts cost more than they save
@@ -103,6 +104,7 @@ def choose_shortcuts(
     images = x.ndim == 4
     bf16 = bf16 and x.dtype == torch.float32 and has_bf16(x.device)
     bf16 = bf16 and footprint.total >= _LEAST_BYTES_FOR_BF16
+    x = x if bf16 else x[:_FEW]  # The others are exact or else plainly wrong
     forms = [(frozen, True), (frozen.with_exact_start(), True), (frozen, False)] if frozen else []
     candidates = [
         Shortcuts(images, low, frozen=layers)

@@ -148,6 +148,7 @@ class Frozen(ChannelsLast):
                 frozen = cls._of_constants(_chains(predictor, x[-2:]), _chains(predictor, x[:3]))
                 if frozen is None:
                     return None
+                x = x[:4]
                 with frozen:
                     logits = logits_of(predictor, x)
                 return frozen if agree(logits_of(predictor, x), logits, rounding(x)) else None

@@ -1,7 +1,8 @@
 """CUDA graphs. A small network keeps a GPU waiting for Python, so its step is recorded once and
-then replayed. On any other device the work is simply called."""
+then replayed. Otherwise, and unless they are asked for, the work is simply called."""
 
 import gc
+import os
 import random
 import threading
 import warnings
@@ -25,6 +26,11 @@ _turn = threading.RLock()  # The graphs share their scratch memory
 _inside = threading.local()
 
 
+def replays(x: Tensor) -> bool:
+    """Graphs stay off by default until tests/test_gpu.py has passed on a GPU."""
+    return x.is_cuda and os.environ.get("COUNTERMOVE_CUDA_GRAPHS") == "1"
+
+
 class Replayed:
     """`work`, a function of tensors that gives float tensors. It may update others in place.
 
@@ -38,7 +44,7 @@ class Replayed:
         self.graphs: dict[object, _Graph] = {}
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        if self.refused or not (inputs and inputs[0].is_cuda) or getattr(_inside, "work", False):
+        if self.refused or not (inputs and replays(inputs[0])) or getattr(_inside, "work", False):
             return self.work(*inputs)
         shapes = tuple((tensor.shape, tensor.dtype) for tensor in inputs)
         with _turn, torch.cuda.device(inputs[0].device):

@@ -59,7 +59,7 @@ def maximise(
 
     with evaluating(model), torch.enable_grad():
         repays = steps >= _STEPS_TO_FREEZE and not x.is_cuda
-        shortcuts = Shortcuts(frozen=Frozen.of(model, x[:4].detach()) if repays else None)
+        shortcuts = Shortcuts(frozen=Frozen.of(model, x.detach()) if repays else None)
         return ascend(objective, ball, rule, ball.project(start), steps, keep_best=False)
 
 
