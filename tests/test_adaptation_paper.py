@@ -1,8 +1,6 @@
 """The first paper's deep learning experiments: their settings, arithmetic and saved results."""
 
-import runpy
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +14,6 @@ from countermove.papers.adaptation.estimates import Estimate, paired_gain
 from countermove.papers.adaptation.scales import SCALES
 from countermove.runtime.seeds import Seed
 from countermove.workers.task import gathered
-
 
 
 @pytest.mark.parametrize("scale", ["laptop", "paper"])

@@ -62,11 +62,3 @@ class OffersUpdates(Protocol):
 
     def unrolled(self, model: nn.Module, x: Tensor, source: Labelled | None) -> Unrolled:
         """Set up for batches like `x`. A defense with memory also gets `state=`."""
-
-
-@runtime_checkable
-class OffersDraws(Protocol):
-    """A predictor that averages over secret draws, and lets the attacker make draws of its own."""
-
-    def redrawn(self, x: Tensor) -> Tensor:
-        """The logits under one new draw."""

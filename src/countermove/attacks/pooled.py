@@ -29,8 +29,6 @@ def against_pool(
     for_transfer: bool = False,
 ) -> Tensor:
     """Each step takes the gradient of one model, drawn at random, so a larger pool is free."""
-    if pool[-1].redrawn:  # The real one stays, since an offer may mislead
-        pool = [*(model.redrawn or model for model in pool), pool[-1]]
     shared = (
         turning(view.goal) if view.poisoning and not view.goal.wished.any() else saturating(loss)
     )

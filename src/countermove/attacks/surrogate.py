@@ -9,7 +9,6 @@ from torch import Tensor
 from countermove.attacks.doubt import with_doubt
 from countermove.attacks.goal import Loss
 from countermove.attacks.straight_through import guided, straight_through
-from countermove.protocols import OffersDraws
 from countermove.runtime.fast import (
     PROBE_ROWS,
     Shortcuts,
@@ -105,14 +104,6 @@ class Surrogate:
         constant = form is self.predictor and not self.traits.random
         frozen = Frozen.of(form, x) if constant else None
         return choose_shortcuts(form, x, self.footprint, self._bf16, frozen)
-
-    @cached_property
-    def redrawn(self) -> Surrogate | None:
-        """A new secret at every pass, if it offers that. Momentum averages over them."""
-        if not isinstance(self.predictor, OffersDraws) or not self.traits.static:
-            return None
-        rest = self.x, self.traits, self._bf16, self._guide, self._report
-        return Surrogate(self.predictor.redrawn, *rest)
 
     @cached_property
     def spread(self) -> float:

@@ -10,7 +10,6 @@ from countermove.defenses.rejection import Unstable
 from countermove.defenses.retrain import Retrain
 from countermove.defenses.rmc import RMC
 from countermove.defenses.robust_norm import RobustNorm
-from countermove.defenses.robust_refit import RobustRefit
 from countermove.defenses.sar import SAR
 from countermove.defenses.self_adapting import SelfAdapting
 from countermove.defenses.tent import Tent
@@ -36,7 +35,6 @@ __all__ = [
     "OnlineTTT",
     "Retrain",
     "RobustNorm",
-    "RobustRefit",
     "SelfAdapting",
     "Tent",
     "Unstable",
