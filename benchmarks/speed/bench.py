@@ -43,8 +43,11 @@ class Timing:
         return statistics.mean(self.scores)
 
     def __str__(self):
-        spread = f" ({min(self.seconds):.3g} to {max(self.seconds):.3g})" * (len(self.seconds) > 1)
-        return f"{self.median:.3g}{spread}"
+        middle, least, most = (
+            f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+            for value in (self.median, min(self.seconds), max(self.seconds))
+        )
+        return f"{middle} ({least} to {most})" if self.seconds[1:] else middle
 
     def against(self, peer):
         return f"{peer.median / self.median:.1f}"
