@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from countermove.ascent import FixedStep, Objective
 from countermove.attacks.base import Attack, Work, objective_on
 from countermove.attacks.surrogate import Surrogate
 from countermove.attacks.view import View
+from countermove.threat import per_row
 
 
 class PGDBased(Attack):
@@ -27,6 +29,9 @@ class PGDBased(Attack):
     def maximise(self, view: View, objective: Objective, times: int = 1) -> Tensor:
         """From the clean batch plus noise, each input's iterate of highest loss."""
         start = view.ball.sample(view.generator)
+        if view.threat.norm == "l2":  # From the sphere, small steps never shed all the noise
+            shares = torch.rand(len(start), generator=view.generator).to(start)
+            start = view.x.lerp(start, per_row(shares, start))
         return view.ascend(objective, view.ball, self.rule(view), start, self.steps * times)
 
     def against(self, view: View, model: Surrogate) -> Tensor:
