@@ -155,5 +155,5 @@ def test_a_random_model_is_attacked_through_its_noise():
         jitter = (3 * torch.randn_like(x) * (x - x.detach())).sum(1) + 0.01 * torch.randn(len(x))
         return two.model(x) + torch.stack([jitter, -jitter], 1)
 
-    result = cm.evaluate(noisy, **two.game, eps=0.6, attacks="quick")
+    result = cm.evaluate(noisy, **two.game, eps=0.6)
     assert result.robust_accuracy == pytest.approx(two.robust_accuracy(0.6), abs=0.02)
