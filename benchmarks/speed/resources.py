@@ -43,9 +43,8 @@ def peak_memory(bench, name, runner):
 
 def step_seconds(bench, run, model, x, y, eps, steps):
     """The difference of two runs leaves out what each spends before its first step."""
-    few, more = (
-        bench.timed(partial(run, model, x, y, "linf", eps, count))[0] for count in (4, 4 + steps)
-    )
+    counts = 1, 4, 4 + steps  # The first pays for imports
+    _, few, more = (bench.timed(partial(run, model, x, y, "linf", eps, n))[0] for n in counts)
     return (more - few) / steps
 
 
