@@ -8,7 +8,7 @@ from conftest import accuracy
 from torch import nn
 
 import countermove as cm
-from countermove.defenses import RobustNorm
+from countermove.defenses import BatchNorm, RobustNorm
 
 
 @pytest.mark.parametrize("affine", [True, False])
@@ -50,10 +50,10 @@ def test_it_gains_under_a_shift_and_keeps_clean_accuracy(net, test):
 
 
 def test_the_default_attack_cannot_poison_it(net, test):
-    result = cm.evaluate(
-        net, RobustNorm(), test=test, eps=1.0, controlled=0.4, attacks="quick", trials=1
-    )
+    game = {"test": test, "eps": 1.0, "controlled": 0.4, "attacks": "quick", "trials": 1}
+    result, open_to_it = (cm.evaluate(net, each, **game) for each in (RobustNorm(), BatchNorm()))
     assert result.robust_accuracy == result.clean_accuracy > 0.8
+    assert open_to_it.robust_accuracy < open_to_it.clean_accuracy - 0.05
 
 
 def test_large_activations_in_half_precision_stay_finite():
