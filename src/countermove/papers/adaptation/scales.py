@@ -89,14 +89,14 @@ def _laptop() -> Setup:
         "adversarial": _pgd(10, epochs=6, minibatch=64),
         "dann": DANN(steps=600, lr=0.01, reversal=0.3),
     }
-    mnist_m = {"dann": DANN(steps=1000, minibatch=128, lr=0.01, reversal=0.3, weight_decay=3e-4)}
+    mnist_m = {"dann": DANN(steps=1200, minibatch=32, lr=0.015, reversal=0.6, weight_decay=3e-4)}
     cifar = _CIFAR_ATTACKS | {
-        "network": Network(name="cifar_net", shape={"width": 16}),
+        "network": Network(name="cifar_net", shape={"width": 8}),
         "robust_network": Network(name="cifar_net", shape={"width": 32}),
-        "standard": {"epochs": 1},
-        "adversarial": _pgd(3, epochs=12, augment=True),
-        "adversarial_l2": _pgd(2, epochs=3),
-        "dann": DANN(steps=400, minibatch=128, reversal=0.3),
+        "standard": {"epochs": 2},
+        "adversarial": _pgd(2, epochs=8, augment=True),
+        "adversarial_l2": _pgd(2, epochs=2),
+        "dann": DANN(steps=500, lr=0.01, reversal=0.3),
     }
     return Setup(
         pairs=_pairs(
@@ -116,10 +116,10 @@ def _laptop() -> Setup:
         fpam_rounds=8,
         jfpam_rounds=50,
         minimax_inputs=1000,
-        appendix_inputs=500,
+        appendix_inputs=300,
         sizes=(100, 300, 1000),
         lengths=(0.125, 0.25, 0.5),
-        levels=(8, 16),
+        levels=(8,),
     )
 
 
