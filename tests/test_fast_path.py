@@ -142,3 +142,15 @@ def test_batch_statistics_stay_exact_in_channels_last_on_a_large_batch(affine):
     cases = zip(found, derivatives(exact, x.double()), [1e-6, 1e-3, 1e-3, 1e-6], strict=True)
     for ours, wanted, tolerance in cases:
         assert (ours - wanted).norm() <= tolerance * wanted.norm()
+
+
+@pytest.mark.parametrize("sizes", [(4, 80), (80, 4)])
+def test_one_loss_may_pass_a_small_and_a_large_batch_through_batchnorm(sizes):
+    plain = nn.Sequential(nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4))
+    quick, batches = copy.deepcopy(plain), [torch.rand(size, 3, 10, 10) for size in sizes]
+    for model, channels_last in (plain, False), (quick, True):
+        with fast.Shortcuts(channels_last).applied(torch.device("cpu")):
+            loss = sum(model(batch).relu().mean() for batch in batches)
+        loss.backward()
+    torch.testing.assert_close(quick[0].weight.grad, plain[0].weight.grad)
+    torch.testing.assert_close(quick.state_dict(), plain.state_dict())

@@ -51,9 +51,10 @@ def _by_batch(call: NormCall) -> Tensor:
         variance = variances.add_(means.sub_(mean).square_()).mean(0)
         if call.running_mean is not None and call.running_var is not None:
             count = x.numel() / x.shape[1]
-            call.running_mean.lerp_(mean.to(call.running_mean), call.momentum)
             unbiased = variance * count / (count - 1)
-            call.running_var.lerp_(unbiased.to(call.running_var), call.momentum)
+            # Unseen by autograd, as in torch's kernel: an earlier pass may have saved these.
+            call.running_mean.data.lerp_(mean.to(call.running_mean), call.momentum)
+            call.running_var.data.lerp_(unbiased.to(call.running_var), call.momentum)
     weight = torch.ones_like(mean) if call.weight is None else call.weight.float()
     bias = torch.zeros_like(mean) if call.bias is None else call.bias.float()
     return _Normalised.apply(x, weight, bias, mean, variance, call.eps)  # type: ignore[no-any-return]
