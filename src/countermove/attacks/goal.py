@@ -18,6 +18,11 @@ def without(logits: Tensor, classes: Tensor) -> Tensor:
     return logits.scatter(1, classes[:, None], -torch.inf)
 
 
+def spread_of(logits: Tensor) -> Tensor:
+    """How far apart an input's logits typically are. It is never 0, so it can divide."""
+    return logits.std(1).mean() + 1e-12
+
+
 @dataclass(frozen=True)
 class Goal:
     """Where logits have a column beyond `classes`, it is the doubt of a predictor that abstains."""
@@ -58,7 +63,7 @@ class Goal:
 
         `width` is a share of the logits' spread, so merely shrinking them earns nothing.
         """
-        spread = logits[:, : self.classes].std(1).mean() + 1e-12
+        spread = spread_of(logits[:, : self.classes])
         return torch.sigmoid(self.margin(logits) / (width * spread))[self.counted].mean()
 
     def unnoticed(self, loss: Loss, rate: float | None) -> Loss:
@@ -118,7 +123,7 @@ def turning(goal: Goal) -> Loss:
     """A smooth count of wins. Where not all can be had, it gives up the hardest."""
 
     def counted(logits: Tensor, rows: Tensor) -> Tensor:
-        scale = 0.5 * logits.detach().std(1).mean() + 1e-12
+        scale = 0.5 * spread_of(logits.detach())
         return torch.sigmoid(goal.margin(logits, rows) / scale)
 
     return counted
@@ -132,7 +137,7 @@ def saturating(loss: Loss) -> Loss:
     """
 
     def levelled(logits: Tensor, rows: Tensor) -> Tensor:
-        scale = 0.3 * logits.detach().std(1).mean() + 1e-12
+        scale = 0.3 * spread_of(logits.detach())
         return F.logsigmoid(loss(logits, rows) / scale)
 
     return levelled

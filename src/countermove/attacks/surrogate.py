@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from countermove.attacks.doubt import with_doubt
-from countermove.attacks.goal import Loss
+from countermove.attacks.goal import Loss, spread_of
 from countermove.attacks.straight_through import guided, straight_through
 from countermove.runtime.fast import (
     PROBE_ROWS,
@@ -107,9 +107,8 @@ class Surrogate:
 
     @cached_property
     def spread(self) -> float:
-        """How far apart an input's logits typically are."""
         logits = self.logits(self._sample)
-        return float(logits[:, : logits.shape[1] - self.traits.abstains].std(1).mean())
+        return float(spread_of(logits[:, : logits.shape[1] - self.traits.abstains]))
 
     def doubt_rate(self, clean: Tensor) -> float | None:
         """The spread of the logits for each unit of doubt, if the doubt has a gradient."""
@@ -117,7 +116,7 @@ class Surrogate:
             x = (clean if self.traits.coupled else clean[:PROBE_ROWS]).to(self.x.dtype)
             form = self._differentiable[0]
             logits, slope = input_gradient(form, x, lambda table: table[:, -1], Shortcuts())
-            rate = logits[:, :-1].std(1).mean() / (logits[:, -1].abs().median() + 1e-12)
+            rate = spread_of(logits[:, :-1]) / (logits[:, -1].abs().median() + 1e-12)
             self._rates.append(float(rate) if slope.nan_to_num(0, 0, 0).any() else None)
         return self._rates[0] if self._rates else None
 

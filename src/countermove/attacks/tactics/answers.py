@@ -6,7 +6,7 @@ from torch import Tensor
 from countermove.ascent import MomentumStep, summed
 from countermove.attacks.base import objective_on
 from countermove.attacks.campaign import CHEAP
-from countermove.attacks.goal import turning
+from countermove.attacks.goal import spread_of, turning
 from countermove.attacks.pooled import against_pool
 from countermove.attacks.siege import Siege
 from countermove.attacks.square import Square
@@ -238,7 +238,7 @@ class Search(Tactic):
 
 def _wide(view: View, logits: Tensor) -> float:
     """A margin that a slightly different model is unlikely to overturn."""
-    return 0.5 * float(logits[:, : view.goal.classes].std(1).mean())
+    return 0.5 * float(spread_of(logits[:, : view.goal.classes]))
 
 
 def _frozen(view: View, model: Surrogate, batch: Tensor) -> Surrogate:
