@@ -108,8 +108,8 @@ def _laptop() -> Setup:
         ),
         oblivious=Oblivious(
             network=Network(name="TwoHeadedCifarNet", shape={"width": 16}),
-            standard={"epochs": 4, "augment": True},
-            adversarial=_pgd(2, epochs=10, lr=1e-3, bf16=False),  # A higher rate learns nothing
+            standard={"epochs": 3, "augment": True},
+            adversarial=_pgd(2, epochs=5, lr=1e-3, bf16=False),  # A higher rate learns nothing
             defenses=(TTT(steps=3, views=16), OnlineTTT(views=16)),
             inputs=100,
         ),
