@@ -150,7 +150,7 @@ def test_one_loss_may_pass_a_small_and_a_large_batch_through_batchnorm(sizes):
     quick, batches = copy.deepcopy(plain), [torch.rand(size, 3, 10, 10) for size in sizes]
     for model, channels_last in (plain, False), (quick, True):
         with fast.Shortcuts(channels_last).applied(torch.device("cpu")):
-            loss = sum(model(batch).relu().mean() for batch in batches)
+            loss = sum(model(batch).exp().mean() for batch in batches)
         loss.backward()
     torch.testing.assert_close(quick[0].weight.grad, plain[0].weight.grad)
     torch.testing.assert_close(quick.state_dict(), plain.state_dict())
