@@ -1,6 +1,8 @@
 """The first paper's deep learning experiments: their settings, arithmetic and saved results."""
 
+import runpy
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from countermove.papers.adaptation.claims import Claim, verdicts
 from countermove.papers.adaptation.domains import Domain
 from countermove.papers.adaptation.estimates import Estimate, paired_gain
 from countermove.papers.adaptation.scales import SCALES
+from countermove.papers.folder import read_rows
 from countermove.runtime.seeds import Seed
 from countermove.workers.task import gathered
 
@@ -77,3 +80,15 @@ def test_work_that_is_not_done_gives_no_figure_and_no_verdict(tmp_path):
     results = {one.name: one.run(SCALES["laptop"], job).rows for one in EXPERIMENTS}
     assert {row["paper_attack"] for rows in results.values() for row in rows} == {"not yet run"}
     assert {cell for row in verdicts(results).rows for cell in row[2:]} == {"not yet run", ""}
+
+
+def test_the_page_follows_from_the_saved_results_of_every_laptop_line(tmp_path):
+    script = runpy.run_path(str(Path(__file__).parent.parent / "results/adaptation.py"))
+    assert script["PAGE"].read_text("utf-8") == script["page"]()
+    job = Job(Seed(0), torch.device("cpu"), tmp_path)
+    for one in EXPERIMENTS:
+        wanted, saved = one.run(SCALES["laptop"], job).rows, read_rows(script["SAVED"], one.name)
+        keys = list(wanted[0])[: list(wanted[0]).index("published") + 1]
+        assert [[row[k] for k in keys] for row in saved] == [
+            [row[k] for k in keys] for row in wanted
+        ]

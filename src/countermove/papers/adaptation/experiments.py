@@ -165,7 +165,7 @@ def _findings(
 def _experiment(
     lines: Callable[[Setup], Lines], about: str, minutes: int, hours: int, plot: Plot | None = None
 ) -> Reproduction[Setup]:
-    """`minutes` are a CPU core's at laptop scale, and `hours` a GPU's at the paper's."""
+    """`minutes` are a CPU core's without bf16 at laptop scale, and `hours` a GPU's at the paper's."""
     shared = "if run alone, and less after others that share its work."
     costs: dict[Scale, str] = {
         "laptop": f"an estimated {minutes} minutes on one core {shared}",
@@ -176,15 +176,15 @@ def _experiment(
 
 
 EXPERIMENTS = [
-    _experiment(table_1, "DANN and adversarial training under L∞ transfer attacks", 90, 6),
-    _experiment(table_2, "DANN under FPAM, round by round", 100, 7),
-    _experiment(table_3, "DANN under J-FPAM", 55, 6),
-    _experiment(table_4, "Adversarial training on each domain's own labels", 35, 3),
-    _experiment(table_5, "DANN and adversarial training at each severity of fog", 75, 7),
-    _experiment(table_6, "Table 1 in L2", 60, 6),
-    _experiment(figure_1, "DANN on smaller test sets", 45, 6, figures.by_size),
-    _experiment(figure_2, "FPAM's rounds, plotted", 100, 7, figures.by_round),
-    _experiment(minimax, "The model that DANN returns, attacked on fresh inputs", 115, 7),
-    _experiment(ttt, "TTT on a standard and an adversarially trained base", 35, 300),
-    _experiment(conjecture_1, "Whether DANN is robust where it adapts: MNIST-M", 45, 3),
+    _experiment(table_1, "DANN and adversarial training under L∞ transfer attacks", 110, 6),
+    _experiment(table_2, "DANN under FPAM, round by round", 115, 7),
+    _experiment(table_3, "DANN under J-FPAM", 65, 6),
+    _experiment(table_4, "Adversarial training on each domain's own labels", 50, 3),
+    _experiment(table_5, "DANN and adversarial training at each severity of fog", 70, 7),
+    _experiment(table_6, "Table 1 in L2", 80, 6),
+    _experiment(figure_1, "DANN on smaller test sets", 40, 6, figures.by_size),
+    _experiment(figure_2, "FPAM's rounds, plotted", 115, 7, figures.by_round),
+    _experiment(minimax, "The model that DANN returns, attacked on fresh inputs", 135, 7),
+    _experiment(ttt, "TTT on a standard and an adversarially trained base", 25, 300),
+    _experiment(conjecture_1, "Whether DANN is robust where it adapts: MNIST-M", 25, 3),
 ]

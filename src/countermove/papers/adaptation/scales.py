@@ -117,6 +117,7 @@ def _laptop() -> Setup:
         jfpam_rounds=50,
         minimax_inputs=1000,
         appendix_inputs=300,
+        severities=(1, 2, 5),
         sizes=(100, 1000),
         lengths=(0.125, 0.25, 0.5),
         levels=(8,),
