@@ -165,7 +165,7 @@ def _findings(
 def _experiment(
     lines: Callable[[Setup], Lines], about: str, minutes: int, hours: int, plot: Plot | None = None
 ) -> Reproduction[Setup]:
-    """`minutes` are a CPU core's without bf16 at laptop scale, and `hours` a GPU's at the paper's."""
+    """`minutes` are a plain CPU core's at laptop scale, and `hours` a GPU's at the paper's."""
     shared = "if run alone, and less after others that share its work."
     costs: dict[Scale, str] = {
         "laptop": f"an estimated {minutes} minutes on one core {shared}",
