@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import countermove as cm
+from countermove.runtime import winograd
 from countermove.runtime.fast import Shortcuts, input_gradient, probe_loss
 from countermove.runtime.frozen import Frozen
 from countermove.runtime.layers import Geometry, Layer
@@ -40,6 +41,24 @@ def test_any_convolution_has_torchs_gradient(
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
+@given(
+    count=st.integers(1, 40),
+    size=st.tuples(st.integers(1, 13), st.integers(1, 13)),
+    biased=st.booleans(),
+    relu=st.booleans(),
+)
+def test_winograds_convolution_is_torchs(count, size, biased, relu):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(5, 7, 3, 3), torch.randn(5) if biased else None
+    x = torch.randn(count, 7, *size, requires_grad=True)
+    plain, kernels = F.conv2d(x, weight, bias, padding=1), winograd.transformed(weight)
+    slope, close = torch.randn_like(plain), {"atol": 2e-4, "rtol": 0}
+    found = winograd.convolve(x.detach(), kernels, bias, relu)
+    torch.testing.assert_close(found, plain.relu() if relu else plain, **close)
+    (gradient,) = torch.autograd.grad(plain, x, slope)
+    torch.testing.assert_close(winograd.backward(slope, kernels), gradient, **close)
+
+
 def shaken(model):
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -70,6 +89,13 @@ MODELS = {
     "awkward": (Awkward, (3, 12, 12)),
     "batch statistics": (lambda: LiveStatistics(Awkward()), (3, 12, 12)),
     "medians": (lambda: LiveStatistics(Awkward(), median=True), (3, 12, 12)),
+    "wide, written to in place": (
+        lambda: nn.Sequential(
+            *(nn.Conv2d(64, 64, 3, padding=1), nn.BatchNorm2d(64), nn.SiLU(inplace=True)),
+            *(nn.Conv2d(64, 72, 3, padding=1), nn.ReLU(), nn.Flatten()),
+        ),
+        (64, 7, 8),
+    ),
     "table": (
         lambda: nn.Sequential(
             nn.Linear(90, 200), nn.BatchNorm1d(200), nn.ReLU(), nn.Linear(200, 3)
@@ -84,7 +110,8 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_frozen_model_is_the_same_function(name):
+def test_a_frozen_model_is_the_same_function(name, monkeypatch):
+    monkeypatch.setattr(winograd, "_NARROW_VECTORS", True)
     make, shape = MODELS[name]
     model, x = shaken(make()), torch.rand(11, *shape)
     frozen = Frozen.of(model, torch.rand(5, *shape))

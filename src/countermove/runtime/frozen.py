@@ -26,7 +26,7 @@ from countermove.runtime.traits import agree, rounding
 _WEIGHTED = torch.conv2d, F.linear
 _RELUS = F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_
 _AUTOGRAD = Tensor.backward, torch.autograd.backward, torch.autograd.grad
-_MOST_BYTES = 2**30  # Of weights. Each is held three more times
+_MOST_BYTES = 2**30  # Of weights. Each is held up to eight more times
 _FEWEST_LINEAR_WEIGHTS = 2**14  # A smaller product is quicker than the way round to it
 
 

@@ -14,6 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from countermove.runtime import winograd
+
 _LANES = 16  # A kernel computes this many channels at once, however few there are
 Pair = tuple[int, int]
 
@@ -55,7 +57,17 @@ class Layer:
     def _weight_laid_out(self) -> Tensor:
         return self._laid_out(self.weight)
 
+    def _by_winograd(self, x: Tensor) -> bool:
+        plain = self.geometry == Geometry(padding=(1, 1)) and not torch.is_autocast_enabled("cpu")
+        return plain and winograd.repays(self.weight, x)
+
+    @cached_property
+    def _kernels(self) -> Tensor:
+        return winograd.transformed(self.weight)
+
     def forward(self, x: Tensor) -> Tensor:
+        if self._by_winograd(x):
+            return winograd.convolve(x, self._kernels, self.bias, self.relu)
         onednn, after = torch.ops.mkldnn, ("relu" if self.relu else "none", list[float](), "")
         if self.geometry is None:
             if self._packed is None:
@@ -72,6 +84,8 @@ class Layer:
     def backward(self, gradient: Tensor, x: Tensor) -> Tensor:
         """From the gradient at the output to that at the input `x`."""
         gradient, geometry = self._laid_out(gradient), self.geometry
+        if self._by_winograd(x):
+            return winograd.backward(gradient, self._kernels)
         if geometry is None or _has_mirror(geometry, x.shape[1]):
             if (size := x.shape[1:]) not in self._backward:
                 self._backward[size] = self._mirror(size[1:], gradient.shape[2:])
