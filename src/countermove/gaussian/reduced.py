@@ -23,6 +23,7 @@ from countermove.gaussian.theorem import Theorem1
 from countermove.runtime.seeds import Seed
 
 Array = NDArray[np.float64]
+Counts = NDArray[np.int64]
 _POINTS = 200_000  # Of D₁, held at once over all games
 
 
@@ -40,7 +41,7 @@ def reduced_draws(setting: Theorem1, trials: int, seed: Seed) -> Iterator[Draws]
         }
 
 
-def _draw(setting: Theorem1, read: Array, sizes: Array, games: int, rng: Generator) -> Draw:
+def _draw(setting: Theorem1, read: Counts, sizes: Counts, games: int, rng: Generator) -> Draw:
     """`sizes` counts each group's points in D, and `read` those that the attacker averages."""
     d, sigma, first = float(setting.d), setting.sigma, setting.defense.parts[0]
     mu, xi, sign = _frame(d, sqrt(read.sum()) / sigma, games, rng)
