@@ -19,7 +19,7 @@ pairs = st.tuples(st.integers(1, 5), st.integers(1, 5))
 
 @given(
     channels=st.sampled_from([1, 2, 3, 20]),
-    kernel=pairs,
+    kernel=pairs | st.none(),
     stride=st.sampled_from([(1, 1), (1, 1), (2, 2), (3, 3), (4, 4), (1, 2)]),
     padding=st.tuples(st.integers(0, 2), st.integers(0, 2)),
     size=st.tuples(st.integers(9, 14), st.integers(9, 14)),
@@ -30,7 +30,7 @@ def test_any_convolution_has_torchs_gradient(
     channels, kernel, stride, padding, size, dilation, relu
 ):
     torch.manual_seed(0)
-    weight, bias = torch.randn(6, channels, *kernel), torch.randn(6)
+    weight, bias = torch.randn(6, channels, *(kernel or stride)), torch.randn(6)
     x = torch.randn(2, channels, *size, requires_grad=True)
     geometry = Geometry(stride, padding, (dilation, dilation))
     plain = F.conv2d(x, weight, bias, *geometry)

@@ -86,7 +86,7 @@ class Layer:
         gradient, geometry = self._laid_out(gradient), self.geometry
         if self._by_winograd(x):
             return winograd.backward(gradient, self._kernels)
-        if geometry is None or _has_mirror(geometry, x.shape[1]):
+        if geometry is None or _has_mirror(geometry, self.weight):
             if (size := x.shape[1:]) not in self._backward:
                 self._backward[size] = self._mirror(size[1:], gradient.shape[2:])
             return self._backward[size](gradient)
@@ -124,9 +124,11 @@ class Layer:
         return backward
 
 
-def _has_mirror(geometry: Geometry, channels: int) -> bool:
+def _has_mirror(geometry: Geometry, weight: Tensor) -> bool:
     (across, down), plain = geometry.stride, geometry.dilation == (1, 1) and geometry.groups == 1
-    return plain and across == down and (across == 1 or channels * across**2 <= _LANES)
+    patches = weight.shape[2:] == geometry.stride  # As a vision transformer cuts them
+    narrow = weight.shape[1] * across**2 <= _LANES
+    return plain and across == down and (across == 1 or narrow or patches)
 
 
 def _taps(

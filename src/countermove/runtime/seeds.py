@@ -6,9 +6,13 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
+
+# Where there is no driver, torch searches for it again at every call.
+_gpus, _accelerated = cache(torch.cuda.device_count), cache(torch.accelerator.is_available)
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,12 @@ class Seed:
 def seeded(seed: Seed) -> Iterator[None]:
     """Seed the global generators of torch, NumPy and `random`, and put them back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+    with torch.random.fork_rng(devices=range(_gpus())):
         try:
             random.seed(seed.value)
             np.random.seed(seed.value % 2**32)
             # The general call takes milliseconds, to queue seeds for devices that aren't there.
-            seeder = torch if torch.accelerator.is_available() else torch.default_generator
+            seeder = torch if _accelerated() else torch.default_generator
             seeder.manual_seed(seed.value)
             yield
         finally:
