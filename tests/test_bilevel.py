@@ -4,10 +4,12 @@ import copy
 
 import pytest
 import torch
+from conftest import codes
 from torch import nn
 
 import countermove as cm
 from countermove.attacks import bilevel
+from countermove.attacks.drift import misleading_gradient
 from countermove.defenses import DENT, EATA, MEMO, SAR, CoTTA, Tent
 from countermove.runtime.effort import bytes_held, effort_of
 
@@ -87,6 +89,59 @@ def test_only_the_update_lets_poison_through(net, test):
     attacks = [cm.attacks.DIA(steps=20), cm.attacks.Bilevel(steps=20)]
     result = cm.evaluate(net, defense, attacks=attacks, **keywords)
     assert result.attacks["bilevel"].accuracy < result.attacks["dia"].accuracy - 0.2
+
+
+class Gate(nn.Module):
+    """As in MobileNetV3."""
+
+    def forward(self, x):
+        return x * nn.Hardsigmoid(inplace=True)(x.clone())
+
+
+class Attention(nn.Module):
+    def forward(self, x):
+        tokens = x.view(-1, 1, 4, 5)
+        return nn.functional.scaled_dot_product_attention(tokens, tokens, tokens).flatten(1)
+
+
+class OwnKernel(nn.Module):
+    """Its backward pass has no derivative."""
+
+    def forward(self, x):
+        return x + torch.ops.aten.hardsigmoid(x)
+
+
+def game_with(layer, linear):
+    model = nn.Sequential(nn.LayerNorm(20), layer, linear.model)
+    return model, {"test": (linear.x[:32], linear.y[:32]), "bounds": None, "eps": 0.1}
+
+
+@pytest.mark.parametrize("layer", [Gate(), Attention()])
+def test_fused_layers_are_differentiated_twice(layer, linear):
+    (model, game), defense = game_with(layer, linear), Tent(lr=0.1, predict="after")
+
+    def check(view):
+        unrolled, direction = view.defense.unrolled(view.x), torch.randn_like(view.x)
+
+        def loss(x):
+            return unrolled([x], 1)[0][:, 0].sum()
+
+        x = view.x.clone().requires_grad_()
+        slope = (torch.autograd.grad(loss(x), x)[0] * direction).sum()
+        difference = (loss(x + 1e-6 * direction) - loss(x - 1e-6 * direction)) / 2e-6
+        assert slope.item() == pytest.approx(difference.item(), rel=1e-4)
+        torch.testing.assert_close(unrolled([x], 1)[0], view.rehearse(view.x).logits)
+        assert misleading_gradient(view, steps=2) is not None
+        return view.x
+
+    cm.attack(model.double(), defense, **game, method=check)
+
+
+def test_the_default_attack_goes_on_without_a_second_derivative_and_says_so(linear):
+    model, game = game_with(OwnKernel(), linear)
+    defense = EATA(lr=10, margin=2, predict="after")
+    result = cm.evaluate(model, defense, **game, controlled=0.5, attacks="quick", trials=1)
+    assert "no-second-derivative" in codes(result)
 
 
 def test_a_defense_that_hides_its_updates_is_refused(net, test):

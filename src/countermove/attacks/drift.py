@@ -1,6 +1,9 @@
 """Poison for a defense that hides its update. It is assumed to lower entropy by training scales and
 shifts, as most do, and the poison makes that step point somewhere harmful."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +12,7 @@ from countermove.attacks.bilevel import fine_steps
 from countermove.attacks.view import View
 from countermove.runtime.copies import private_copy
 from countermove.runtime.predictor import Predictor, logits_of
+from countermove.runtime.second_order import twice_differentiable
 from countermove.runtime.statistics import LiveStatistics
 from countermove.store.twins import tensors_in
 
@@ -17,15 +21,15 @@ def misleading_gradient(view: View, steps: int) -> Tensor | None:
     """On the network that the defense has reached, or on F if that can't be differentiated."""
     reached = view.glance(view.x).predictor
     for network in reached, LiveStatistics(private_copy(view.model, "the model")):
-        try:
-            return _against(view, network, steps)
-        except RuntimeError, ValueError:  # No weights, or no second derivative
-            continue
+        weights = [w for w in tensors_in(network) if isinstance(w, nn.Parameter) and w.ndim == 1]
+        with suppress(RuntimeError, ValueError):  # No weights, or no second derivative
+            return _against(view, network, weights, steps)
+    if weights:
+        view.log.flags.add("no-second-derivative")
     return None
 
 
-def _against(view: View, network: Predictor, steps: int) -> Tensor:
-    weights = [w for w in tensors_in(network) if isinstance(w, nn.Parameter) and w.ndim == 1]
+def _against(view: View, network: Predictor, weights: Sequence[Tensor], steps: int) -> Tensor:
     for weight in weights:
         weight.requires_grad_()
 
@@ -38,6 +42,7 @@ def _against(view: View, network: Predictor, steps: int) -> Tensor:
         goal.harm(logits_of(network, view.for_model(x).clone().requires_grad_())), False
     )
 
+    @twice_differentiable()
     def agreement(points: Tensor) -> Tensor:
         log_shares = logits_of(network, view.for_model(points)).log_softmax(1)
         step = slope((log_shares.exp() * log_shares).sum(1).mean(), graph=True)

@@ -23,6 +23,8 @@ _MESSAGES = {
     "that it is given, and keep memory in `state`.",
     "masked-gradients": "Gradients were zero, NaN or missing, so straight-through or borrowed "
     "ones stood in. An attack written for this model may do better.",
+    "no-second-derivative": "The gradient through the defense's updates failed, so that tactic "
+    "was left out and the true figure may be lower. An attack written for it may do better.",
     "no-poison-path": "No gradient leads from the owned inputs to the others, and no guess "
     "found a way. An attack written for this defense may do better.",
     "still-gaining": "An attack was still gaining when it stopped, so the true figure may be "
@@ -64,6 +66,7 @@ def flags_of(
         "coupled-model": defender.defense is None and defender.subject.traits.coupled,
         "hidden-memory": wrote_outside,
         "masked-gradients": "masked-gradients" in met,
+        "no-second-derivative": "no-second-derivative" in met and not beaten,
         "no-poison-path": "no-poison-path" in met and not beaten,
         "still-gaining": not beaten
         and any("still-gaining" in e.submission.log.flags for e in [headline, *strongest]),

@@ -13,6 +13,7 @@ from countermove.attacks.diary import Log
 from countermove.protocols import Learner, OffersUpdates, Unrolled
 from countermove.referee.defender import Defender, Move
 from countermove.runtime.predictor import Predictor, table_of
+from countermove.runtime.second_order import twice_differentiable
 from countermove.runtime.seeds import Seed, seeded
 from countermove.store.journal import Journal, Page
 from countermove.store.twins import tensors_in, twin_of
@@ -62,7 +63,7 @@ class Rehearsals:
         return move.logits
 
     def answer(self, batch: Tensor) -> object:
-        with torch.enable_grad():
+        with torch.enable_grad(), twice_differentiable():  # It may keep its update's graph
             predictor, _ = self.defender.adapt(batch, self.state)
         return predictor(batch)
 
@@ -72,7 +73,7 @@ class Rehearsals:
 
     def unrolled(self, batch: Tensor) -> Unrolled:
         unrolled: Unrolled = self.defender.offer("unrolled", batch, self.state)
-        return unrolled
+        return twice_differentiable()(unrolled)
 
     def _restored(self, page: Page, batch: Tensor, seed: Seed) -> Predictor | None:
         """The kept predictor, provided that it gives the kept logits to the last bit."""

@@ -73,9 +73,15 @@ class Updates(Tactic):
         if not (depth := depth_that_fits(view, unrolled)):
             return None
         steps = self.steps_costing(min(campaign.cost, CHEAP))
-        return through_updates(
-            view, unrolled, start, steps, depth, fine_steps(view), campaign.weights
-        )
+        try:
+            return through_updates(
+                view, unrolled, start, steps, depth, fine_steps(view), campaign.weights
+            )
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:
+            view.log.flags.add("no-second-derivative")
+            return None
 
 
 class Restart(Tactic):
