@@ -96,3 +96,17 @@ def test_a_defense_that_is_slow_outside_torch_is_run_sparingly(linear, monkeypat
         return play(linear, defense, attacks=[BRIEF], trials=1).attacks["auto"].cost.defense_runs
 
     assert taking(9) < 20 < 50 < taking(0)
+
+
+def test_a_guard_that_sleeps_while_the_model_is_sure_is_put_to_sleep(linear):
+    def dozing(model, x, source):
+        """In doubt, it looks the clean inputs up. That leaves an attacker nothing."""
+        if model(x).softmax(1).amax(1).mean() > 0.98:
+            return model
+        return lambda batch: model(batch + (nearest(batch) - batch).detach())
+
+    def nearest(batch):
+        return linear.x[torch.cdist(batch, linear.x).argmin(1)]
+
+    result = play(linear, dozing, attacks=[BRIEF], trials=1)
+    assert result.robust_accuracy == pytest.approx(linear.robust_accuracy(0.6), abs=0.1)

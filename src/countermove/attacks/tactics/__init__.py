@@ -14,11 +14,12 @@ from countermove.attacks.tactics.answers import (
     Untouched,
 )
 from countermove.attacks.tactics.base import Tactic
+from countermove.attacks.tactics.confidence import Confident
 
 
 def tactics_for(campaign: Campaign, effort: Effort) -> list[Tactic]:
     """In order of promise for their cost. A tactic that is listed twice gets two chances a lap."""
     order = [Untouched, Pool, Untouched, Splice, Source, Static, Targeted, Majority, Splice]
-    order += [Restart, Spill, Drift, Readapt, Updates, Search, Splice]
+    order += [Restart, Spill, Drift, Readapt, Updates, Search, Splice, Confident]
     made = {kind: kind(campaign, effort) for kind in order}  # type: ignore[abstract]
     return [made[kind] for kind in order]
