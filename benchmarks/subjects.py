@@ -1,4 +1,4 @@
-"""What the benchmarks measure on: two outside models, and DANN as a user would write it."""
+"""What the benchmarks measure on: two outside models, and others as a user would write them."""
 
 import math
 from itertools import chain, pairwise
@@ -68,6 +68,43 @@ class ResNet20(nn.Module):
     def forward(self, x):
         x = F.relu(self.bn1(self.conv1((x - self.mean) / self.std)))
         return self.linear(self.layer3(self.layer2(self.layer1(x))).mean((2, 3)))
+
+
+class DigitViT(nn.Module):
+    """A vision transformer on 7×7 patches, with a second head for TTT."""
+
+    def __init__(self, width=64):
+        super().__init__()
+        self.patches = nn.Conv2d(1, width, 7, 7)
+        self.positions = nn.Parameter(0.02 * torch.randn(16, width))
+        block = nn.TransformerEncoderLayer(
+            width, 4, 2 * width, 0.0, "gelu", batch_first=True, norm_first=True
+        )
+        self.encoder = nn.TransformerEncoder(block, 3, nn.LayerNorm(width), False)
+        self.head, self.rotation_head = nn.Linear(width, 10), nn.Linear(width, 4)
+
+    def features(self, x):
+        return self.encoder(self.patches(x).flatten(2).mT + self.positions).mean(1)
+
+    def forward(self, x):
+        return self.head(self.features(x))
+
+    def rotation_logits(self, x):
+        return self.rotation_head(self.features(x))
+
+
+def table_net():
+    """For the rows of `table`."""
+    stages = [(nn.Linear(a, b), nn.BatchNorm1d(b), nn.ReLU()) for a, b in pairwise([60, 256, 128])]
+    return nn.Sequential(*chain(*stages), nn.Linear(128, 5))
+
+
+def table(split):
+    """50,000 rows of 60 features in [0, 1], from five Gaussian classes."""
+    centers = torch.randn(5, 60, generator=torch.Generator().manual_seed(0))
+    generator = torch.Generator().manual_seed(1 + (split == "train"))
+    y = torch.randint(5, (50_000,), generator=generator)
+    return torch.sigmoid(0.6 * centers[y] + torch.randn(len(y), 60, generator=generator)), y
 
 
 def plain_features(x):

@@ -7,7 +7,8 @@ from subjects import hardware
 
 from speed.bench import Bench
 
-TABLES = "pgd", "resources", "static", "pooled", "training", "adapting", "referee"
+BESIDE_PEERS = "pgd", "resources", "static", "pooled", "training", "adapting"
+TABLES = *BESIDE_PEERS, "referee", "shortcuts", "defenses", "commands"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="countermove beside its peers")

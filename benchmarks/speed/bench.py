@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from subjects import LeNet, ResNet20
+from subjects import DigitViT, LeNet, ResNet20, table, table_net
 
 import countermove as cm
 from countermove.runtime.device import has_bf16
@@ -17,10 +17,12 @@ RECIPES = {
     "cifar_net": (cm.models.cifar_net, "cifar10", {"epochs": 2}),
     "ResNet-18": (cm.models.resnet18, "cifar10", {"epochs": 0.03, "minibatch": 32}),
     "two-headed ResNet-26": (cm.models.TwoHeadedResNet, "cifar10", {"epochs": 0.05}),
+    "ViT": (DigitViT, "mnist", {"epochs": 1}),
+    "table": (table_net, "table", {"epochs": 1}),
     "robust cifar_net": (
         cm.models.cifar_net,
         "cifar10",
-        {"method": "pgd", "attack_steps": 3, "eps": "8/255", "epochs": 6, "augment": True},
+        {"method": "pgd", "attack_steps": 2, "eps": "8/255", "epochs": 8, "augment": True},
     ),
 }
 OUTSIDE = {
@@ -86,7 +88,8 @@ class Bench:
         return max(round(count * self.scale), 4)
 
     def data(self, name, split, count=None):
-        return [values[:count].to(self.device) for values in getattr(cm.data, name)(split)]
+        read = table if name == "table" else getattr(cm.data, name)
+        return [values[:count].to(self.device) for values in read(split)]
 
     def model(self, name):
         """A trained network with its weights frozen, and the name of its data."""
