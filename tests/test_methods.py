@@ -7,6 +7,7 @@ from torch import nn
 
 import countermove as cm
 from countermove.attacks.apgd import checkpoints
+from countermove.attacks.pooled import _transferring
 
 
 def plane(*weight):
@@ -157,3 +158,24 @@ def test_a_random_model_is_attacked_through_its_noise():
 
     result = cm.evaluate(noisy, **two.game, eps=0.6)
     assert result.robust_accuracy == pytest.approx(two.robust_accuracy(0.6), abs=0.02)
+
+
+def test_only_wide_wins_are_shifted_and_their_gradient_is_shifted_back():
+    model, x = nn.Sequential(nn.Flatten(), nn.Linear(768, 2)), torch.rand(6, 3, 16, 16)
+    seen, wide = [], torch.arange(6) < 3
+
+    def loss(logits, rows):
+        seen.append(logits.detach())
+        return logits[:, 0] - 100  # No win is wide after this step, so nothing is blurred
+
+    def check(view):
+        for _ in range(6):
+            gradient = _transferring(view, view.base(), loss, wide.clone())(x, torch.arange(6))[1]
+            # A linear model's logit is its gradient times the input, whatever the shift.
+            logits = (gradient * x).flatten(1).sum(1) + model[1].bias[0]
+            torch.testing.assert_close(logits, seen[-1][:, 0])
+            torch.testing.assert_close(seen[-1][3:], model(x)[3:])
+        assert not all(torch.allclose(logits[:3], model(x)[:3], atol=1e-3) for logits in seen)
+        return view.x
+
+    cm.attack(model, test=(x, wide.long()), eps=0.1, method=check, bf16=False)

@@ -48,13 +48,16 @@ def objective_on(
     stop_early: bool = False,
     exact: bool = False,
     draws: int | None = None,
+    snap: bool = True,
 ) -> Objective:
-    """`loss` on one model, for the batch or just its `rows`. `stop_early` drops those won."""
+    """`loss` on one model, for the batch or just its `rows`. `stop_early` drops those won.
+    Without `snap`, points are read as they are and not as they would be stored."""
     own = view.focused(view.goal.unnoticed(loss, model.doubt_rate(view.x)), model)
 
     def read(points: Tensor, places: Tensor) -> tuple[Tensor, ...]:
         active = places % len(view.x)
-        logits, gradient = model.slopes(view.stored(points, active), places, own, exact, draws)
+        points = view.stored(points, active) if snap else points
+        logits, gradient = model.slopes(points, places, own, exact, draws)
         merit = view.merit(own(logits, places), model)
         if not stop_early:
             return merit, gradient
@@ -64,7 +67,7 @@ def objective_on(
         )
         return merit, gradient, view.goal.margin(logits, active) - slack
 
-    replayed = model.replayed((loss, stop_early, exact, draws), read)
+    replayed = model.replayed((loss, stop_early, exact, draws, snap), read)
 
     def objective(points: Tensor, active: Tensor) -> Reading:
         model.count(len(points), draws)

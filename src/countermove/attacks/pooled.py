@@ -28,17 +28,21 @@ def against_pool(
     rows: Tensor | None = None,
     for_transfer: bool = False,
 ) -> Tensor:
-    """Each step takes the gradient of one model, drawn at random, so a larger pool is free."""
+    """Each step takes the gradient of one model, drawn at random, so a larger pool is free.
+    `for_transfer` goes with the whole batch, not with `rows`."""
     shared = (
         turning(view.goal) if view.poisoning and not view.goal.wished.any() else saturating(loss)
     )
-    objectives = [
-        objective_on(view, model, shared if model.traits.coupled else loss, rows, draws=_DRAWS)
-        for model in pool
-    ]
-    if for_transfer and start.ndim == 4:
-        pairs = zip(objectives, pool, strict=True)
-        objectives = [each if m.traits.coupled else _smoothed(each, m.spread) for each, m in pairs]
+    wide_wins = torch.zeros(len(start), dtype=torch.bool, device=start.device)
+
+    def on(model: Surrogate) -> Objective:
+        if model.traits.coupled:
+            return objective_on(view, model, shared, rows, draws=_DRAWS)
+        if for_transfer and start.ndim == 4:
+            return _transferring(view, model, loss, wide_wins)
+        return objective_on(view, model, loss, rows, draws=_DRAWS)
+
+    objectives = list(map(on, pool))
 
     def drawn(points: Tensor, active: Tensor) -> Reading:
         index = int(torch.randint(len(pool), (), generator=view.generator))
@@ -48,16 +52,31 @@ def against_pool(
     return view.ascend(drawn, ball, rule, start, steps, keep_best=False)
 
 
-def _smoothed(objective: Objective, wide: float) -> Objective:
-    """An image that fools this model by a `wide` margin gains nothing from its fine detail. The
-    blurred gradient is what the next model will share (Dong et al., 2019)."""
+def _transferring(view: View, model: Surrogate, loss: Loss, wide_wins: Tensor) -> Objective:
+    """An image that fools this model widely gains nothing from its fine detail. The next model will
+    share the blurred gradient (Dong et al., 2019), and what survives a shift (Xie et al., 2019).
+
+    `wide_wins` passes from each step to the next, whichever model that draws.
+    """
+    objective, wide = objective_on(view, model, loss, draws=_DRAWS, snap=False), model.spread
+    reach = min(view.x.shape[2:]) // 16 if view.x.shape[1] > 1 else 0  # Grey digits gain nothing
+
+    def shifted(images: Tensor, by: list[int]) -> Tensor:
+        return torch.where(per_row(wide_wins, images), images.roll(by, (2, 3)), images)
 
     def read(points: Tensor, rows: Tensor) -> Reading:
-        loss, gradient, _ = objective(points, rows)
+        points = view.stored(points, rows)
+        if reach:
+            by = torch.randint(-reach, reach + 1, (2,), generator=view.generator)
+            value, gradient, _ = objective(shifted(points, by.tolist()), rows)
+            gradient = shifted(gradient, (-by).tolist())
+        else:
+            value, gradient, _ = objective(points, rows)
+        wide_wins.copy_(value > wide)
         padded = F.pad(gradient, (1, 1, 1, 1))
         tall = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
         blurred = tall[..., :-2] + tall[..., 1:-1] + tall[..., 2:]
-        return Reading(loss, torch.where(per_row(loss > wide, points), blurred, gradient))
+        return Reading(value, torch.where(per_row(wide_wins, points), blurred, gradient))
 
     return read
 
