@@ -7,8 +7,10 @@ from subjects import hardware
 
 from speed.bench import Bench
 
-BESIDE_PEERS = "pgd", "resources", "static", "pooled", "training", "adapting"
-TABLES = *BESIDE_PEERS, "referee", "shortcuts", "defenses", "commands"
+TABLES = (
+    *("pgd", "resources", "static", "pooled", "training", "adapting"),
+    *("referee", "shortcuts", "defenses", "commands"),
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="countermove beside its peers")

@@ -6,10 +6,10 @@ import countermove as cm
 from countermove import defenses
 from speed.bench import header, row
 
-BUDGETS = {"ViT": 0.05, "table": 0.05}
+EPS = 0.05
 SHORT = {"steps": 20}
-HARDENING = SHORT | {"eps": 0.05, "attack_steps": 2, "minibatch": 32}
-POOL = {"eps": 0.05, "copies": 1, "attack_steps": 2, "neighbours": 128, "epochs": 4}
+HARDENING = SHORT | {"eps": EPS, "attack_steps": 2, "minibatch": 32}
+POOL = {"eps": EPS, "copies": 1, "attack_steps": 2, "neighbours": 128, "epochs": 4}
 # The defense, and the smaller number of inputs for `evaluate`. `predict` gets ten times as many
 CASES = {
     "None": (None, 30),
@@ -29,28 +29,28 @@ CASES = {
 
 def measure(bench):
     header("Model, defense", "Inputs", "`predict`, s", "Inputs", "`evaluate`, s")
-    for network, eps in BUDGETS.items():
+    for network in "ViT", "table":
         for name, case in CASES.items():
             if bench.wants(label := f"{network}, {name},"):
                 try:
-                    row(label[:-1], *cells(bench, network, eps, *case))
+                    row(label[:-1], *cells(bench, network, *case))
                 except cm.InputError as refusal:
                     row(label[:-1], refusal)
 
 
-def cells(bench, network, eps, defense, count):
+def cells(bench, network, defense, count):
     model, data = bench.model(network)
     (x, y), shared = bench.data(data, "test"), {"source": bench.data(data, "train", 5000)}
     shared |= bench.quietly
+    served = "maximin" if getattr(defense, "default_game", None) == "minimax" else None
 
     def predict(count, seed):
         return cm.predict(model, defense, x[:count], game=served, seed=seed, **shared)
 
     def evaluate(count, seed):
         test = x[:count], y[:count]
-        return cm.evaluate(model, defense, test=test, eps=eps, attacks="quick", **shared)
+        return cm.evaluate(model, defense, test=test, eps=EPS, attacks="quick", **shared)
 
-    served = "maximin" if getattr(defense, "default_game", None) == "minimax" else None
     predict(1 + (count > 1), 0)  # The first call pays for imports, and for RMC's pool
     for run, size in (predict, 10 * count), (evaluate, count):
         seconds = [bench.timed(partial(run, size * times))[0] for times in (1, 10)]
