@@ -1,6 +1,7 @@
 """Gradients through a defense's updates, and the attacks that use them."""
 
 import copy
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from conftest import codes
 from torch import nn
 
 import countermove as cm
-from countermove.attacks import bilevel
+from countermove.attacks import bilevel, drift
 from countermove.attacks.drift import misleading_gradient
 from countermove.defenses import DENT, EATA, MEMO, SAR, CoTTA, Tent
 from countermove.runtime.effort import bytes_held, effort_of
@@ -142,6 +143,13 @@ def test_the_default_attack_goes_on_without_a_second_derivative_and_says_so(line
     defense = EATA(lr=10, margin=2, predict="after")
     result = cm.evaluate(model, defense, **game, controlled=0.5, attacks="quick", trials=1)
     assert "no-second-derivative" in codes(result)
+
+
+def test_running_out_of_memory_is_not_taken_for_a_missing_derivative(linear, monkeypatch):
+    model, game = game_with(Gate(), linear)
+    monkeypatch.setattr(drift, "_against", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(torch.OutOfMemoryError):
+        cm.attack(model, Tent(), **game, method=lambda view: misleading_gradient(view, steps=2))
 
 
 def test_a_defense_that_hides_its_updates_is_refused(net, test):

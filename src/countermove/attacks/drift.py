@@ -2,7 +2,6 @@
 shifts, as most do, and the poison makes that step point somewhere harmful."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -22,8 +21,12 @@ def misleading_gradient(view: View, steps: int) -> Tensor | None:
     reached = view.glance(view.x).predictor
     for network in reached, LiveStatistics(private_copy(view.model, "the model")):
         weights = [w for w in tensors_in(network) if isinstance(w, nn.Parameter) and w.ndim == 1]
-        with suppress(RuntimeError, ValueError):  # No weights, or no second derivative
+        try:
             return _against(view, network, weights, steps)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError, ValueError:  # No weights, or no second derivative
+            continue
     if weights:
         view.log.flags.add("no-second-derivative")
     return None
