@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from conftest import accuracy, codes, identity, unchanged
@@ -38,6 +39,43 @@ def test_the_online_attacker_rehearses_from_the_state_its_batches_left(linear):
         order="given",
     )
     assert result.robust_accuracy == linear.robust_accuracy(0.6)
+
+
+def test_a_state_drawn_in_secret_hides_nothing_from_the_default_attack(linear):
+    """The defense picks one of two models for good. They read other features, so both can fall."""
+    halves = [copy.deepcopy(linear.model) for _ in range(2)]
+    for start, half in enumerate(halves):
+        half.weight.data[:, start::2] = 0
+        half.bias.data = -half.weight.data.square().sum(1) / 2
+
+    def secretive(model, x, source, state):
+        state = state or {"pick": int(torch.randint(2, ()))}
+        return halves[state["pick"]], state
+
+    game = linear.game | {"eps": 0.6, "batch_size": 50}
+    found = cm.attack(halves[0], secretive, **game, steps=30, rounds=5, targets=4)
+    for half in halves:
+        least = linear.robust_accuracy(0.6, model=half)
+        assert accuracy(half, found, linear.y) <= least + 0.01
+
+
+def test_the_attacker_keeps_one_state_unless_luck_moves_it(net, test):
+    def histories(defense):
+        seen = []
+
+        class Counting(cm.attacks.Auto):
+            def __call__(self, view):
+                seen.append(view.defense.histories)
+                return view.x
+
+        cm.attack(net, defense, test=test, eps=0.1, batch_size=32, method=Counting())
+        return seen
+
+    def drifting(model, x, source, state):
+        return model, {"level": np.random.rand(3), "batches": 1 + (state or {}).get("batches", 0)}
+
+    assert histories(Tent()) == [1, 1, 1]
+    assert histories(drifting) == [1, 4, 4]
 
 
 def test_the_singleton_game(linear):

@@ -24,6 +24,7 @@ class Work(NamedTuple):
 class Attack(Settings):
     method: ClassVar[str]
     adaptive: ClassVar[bool] = True  # Whether it attacks the defense, and not just one model
+    histories: ClassVar[int] = 1  # The states that it grows, if a defense's state is random
 
     surrogate: nn.Module | None = Field(default=None, repr=False)  # Where to start, if not F
 

@@ -122,8 +122,14 @@ class Campaign:
     @property
     def over(self) -> bool:
         attacked = any(not each.batch.equal(self.view.x) for each in self.candidates)
-        sure = bool(self.candidates) and (not self.random or len(self.best.looks) > 1)
-        return (self.won and sure) or (attacked and self.view.out_of_time())
+        return (self.won and self._sure) or (attacked and self.view.out_of_time())
+
+    @property
+    def _sure(self) -> bool:
+        """Whether the best is unlikely to be luck. Against a random state, that takes a round on
+        the models that our own states gave."""
+        fewest = 2 if self.view.defense.histories > 1 else 1
+        return not self.random or (len(self.best.looks) > 1 and len(self.candidates) >= fewest)
 
     @property
     def has_no_poison_path(self) -> bool:
@@ -156,7 +162,8 @@ class Campaign:
             self._first = first = rehearsals[0]
             self.abstains = first.logits.shape[1] > view.goal.classes
             # A defense that picks one of a few models may well pick the same one twice.
-            rehearsals += self._more_looks(candidate, min(max(self._shared_seeds, 2), 6))
+            looks = max(min(self._shared_seeds, 6), 2, view.defense.histories)
+            rehearsals += self._more_looks(candidate, looks)
             self.random = not all(agree(first.logits, each.logits, 1e-2) for each in rehearsals)
         if self.random and self._shared_seeds:
             self._more_looks(candidate, self._shared_seeds)

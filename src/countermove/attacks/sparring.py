@@ -1,4 +1,4 @@
-"""What the referee lets an attacker do with the defense, from the state that it has grown."""
+"""What the referee lets an attacker do with the defense, from the states that it has grown."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,6 +39,10 @@ class Sparring(Protocol):
     @property
     def remembers(self) -> bool:
         """Whether state passes from batch to batch."""
+
+    @property
+    def histories(self) -> int:
+        """How many states the runs take turns to start from."""
 
     @property
     def offers_updates(self) -> bool: ...

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from countermove.attacks import AttackFunction
+from countermove.attacks import Attack, AttackFunction
 from countermove.attacks.diary import Diary, Log
 from countermove.attacks.view import View
 from countermove.errors import RuleError
 from countermove.grid import Grid
 from countermove.progress import track
 from countermove.referee.game import Game
+from countermove.referee.histories import Histories
 from countermove.referee.poisoning import as_seen, later_than
 from countermove.referee.rehearsals import Rehearsals
 from countermove.runtime.seeds import Seed, seeded
@@ -50,22 +51,22 @@ def submit(game: Game, attack: AttackFunction, seed: Seed, journal: Journal) -> 
     real, game = game, as_seen(game, seed.child("stand-ins"))
     defender, groups, log = game.defender, _groups(game), Log()
     attacked = [bool(game.threat.eps and game.owned[rows].any()) for rows in groups]
-    submitted, model, state, curves = game.x.clone(), defender.subject.copy(), None, []
+    submitted, model, curves = game.x.clone(), defender.subject.copy(), []
+    histories = Histories(defender, attack.histories if isinstance(attack, Attack) else 1)
     for index, rows in enumerate(track(groups, "batches")):
         own, pages = seed.child(index), journal.at(index)
         if attacked[index]:
             timed = game.within(1 / sum(attacked[index:]))
             part = Submission.kept(pages, game.x.device) or _write_batch(
-                game, attack, rows, _view(timed, index, rows, model, state, own, pages), own
+                game, attack, rows, _view(timed, index, rows, model, histories, own, pages), own
             ).keep(pages)
             submitted[rows] = part.x
             log.add(part.log, share=int(game.scored[rows].sum()) / int(game.scored.sum()))
             curves.append(part.rounds)
         if defender.remembers and any(attacked[index + 1 :]):
-            # The real state is secret where the defense is random, so the attacker grows its own.
             began = time.perf_counter()
-            state = defender.move(submitted[rows], state, own.child("state")).state
-            log.add(Log(defense_runs=1, seconds=time.perf_counter() - began))
+            runs = histories.advance(submitted[rows], own.child("state"))
+            log.add(Log(defense_runs=runs, seconds=time.perf_counter() - began))
     submitted[~game.owned] = real.x[~game.owned]
     return Submission(submitted, log, _mean_curve(curves)).keep(journal)
 
@@ -93,7 +94,13 @@ def _groups(game: Game) -> list[Tensor]:
 
 
 def _view(
-    game: Game, index: int, rows: Tensor, model: nn.Module, state: Any, seed: Seed, journal: Journal
+    game: Game,
+    index: int,
+    rows: Tensor,
+    model: nn.Module,
+    histories: Histories,
+    seed: Seed,
+    journal: Journal,
 ) -> View:
     defender, log = game.defender, Log()
     owned, scored = game.owned[rows], game.scored[rows]
@@ -108,7 +115,7 @@ def _view(
         source=defender.source_copy(),
         threat=game.threat,
         static=defender.static,
-        defense=Rehearsals(defender, state, seed, journal, log),
+        defense=Rehearsals(defender, histories.states, seed, journal, log),
         later=later_than(game, index),
         _grid=game.grid,
         _traits=defender.subject.traits,

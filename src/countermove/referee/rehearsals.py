@@ -24,7 +24,7 @@ _BYTES_A_SECOND = 2**26  # Weights are kept only if writing them is quicker than
 @dataclass
 class Rehearsals:
     defender: Defender
-    state: Any
+    states: Sequence[Any]  # Runs take them in turn. All else starts from the first
     seed: Seed
     journal: Journal
     log: Log
@@ -34,6 +34,10 @@ class Rehearsals:
     @property
     def remembers(self) -> bool:
         return self.defender.remembers
+
+    @property
+    def histories(self) -> int:
+        return len(self.states)
 
     @property
     def offers_updates(self) -> bool:
@@ -48,7 +52,8 @@ class Rehearsals:
             self.log.seconds += page.notes["seconds"]
             return twin, page.tensors["order"], page.tensors["logits"]
         began = time.perf_counter()
-        move = self.defender.move(batch.detach(), self.state, seed)
+        state = self.states[(self.count if fixed is None else fixed) % self.histories]
+        move = self.defender.move(batch.detach(), state, seed)
         if journal.folder is not None:
             self.template = move.predictor
             if page is None:
@@ -56,7 +61,7 @@ class Rehearsals:
         return move.predictor, move.order, move.logits
 
     def stream(self, batches: Sequence[Tensor]) -> Tensor:
-        state = self.state
+        state = self.states[0]
         for left, batch in zip(reversed(range(len(batches))), batches, strict=True):
             move = self.defender.move(batch.detach(), state, self.seed.child("stream", left))
             state = move.state
@@ -64,15 +69,15 @@ class Rehearsals:
 
     def answer(self, batch: Tensor) -> object:
         with torch.enable_grad(), twice_differentiable():  # It may keep its update's graph
-            predictor, _ = self.defender.adapt(batch, self.state)
+            predictor, _ = self.defender.adapt(batch, self.states[0])
         return predictor(batch)
 
     def learner(self, batch: Tensor, steps: int) -> Learner:
-        learner: Learner = self.defender.offer("learner", batch, self.state, steps)
+        learner: Learner = self.defender.offer("learner", batch, self.states[0], steps)
         return learner
 
     def unrolled(self, batch: Tensor) -> Unrolled:
-        unrolled: Unrolled = self.defender.offer("unrolled", batch, self.state)
+        unrolled: Unrolled = self.defender.offer("unrolled", batch, self.states[0])
         return twice_differentiable()(unrolled)
 
     def _restored(self, page: Page, batch: Tensor, seed: Seed) -> Predictor | None:

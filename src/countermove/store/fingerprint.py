@@ -91,6 +91,34 @@ class _Walk:
         return _object_parts(value)
 
 
+class _Outline(_Walk):
+    """Leaves out the values of floating-point numbers, and lists them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.numbers: list[Tensor] = []
+
+    def digest(self, value: Any) -> bytes:
+        if (
+            isinstance(value, float | np.floating | np.ndarray)
+            and np.asarray(value).dtype.kind == "f"
+        ):
+            value = torch.from_numpy(np.array(value, float))
+        if isinstance(value, Tensor) and _holds_numbers(value) and value.is_floating_point():
+            self.numbers.append(value.detach().to_dense())
+            return repr(value.shape).encode()
+        return super().digest(value)
+
+
+def alike(first: Any, second: Any, tolerance: float) -> bool:
+    """Whether they are the same, but for that share of the length of each array of floats."""
+    one, other = _Outline(), _Outline()
+    return one.digest(first) == other.digest(second) and not any(
+        (a - b).float().norm() > tolerance * a.float().norm()
+        for a, b in zip(one.numbers, other.numbers, strict=True)
+    )
+
+
 def _holds_numbers(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return bool(value.dtype != object)
