@@ -18,7 +18,10 @@ class Auto(Effort, Attack):
     It comes back to one after another has gained, and stops when none does."""
 
     method: ClassVar[str] = "auto"
-    histories: ClassVar[int] = 4
+
+    @property
+    def histories(self) -> int:
+        return max(self.rounds // 5, 4)
 
     def work(self, static: bool, classes: int) -> tuple[Work, Work]:
         least, most = APGD(steps=self.steps, targets=self.targets).work(static, classes)

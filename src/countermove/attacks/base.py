@@ -24,13 +24,17 @@ class Work(NamedTuple):
 class Attack(Settings):
     method: ClassVar[str]
     adaptive: ClassVar[bool] = True  # Whether it attacks the defense, and not just one model
-    histories: ClassVar[int] = 1  # The states that it grows, if a defense's state is random
 
     surrogate: nn.Module | None = Field(default=None, repr=False)  # Where to start, if not F
 
     @property
     def name(self) -> str:
         return self.method
+
+    @property
+    def histories(self) -> int:
+        """The states that it grows for itself, where luck shapes an online defense's."""
+        return 1
 
     def work(self, static: bool, classes: int) -> tuple[Work, Work]:
         """About the least and the most that it will do, for the forecast."""
